@@ -1,0 +1,1 @@
+"""The capgate server, and its command-line and MCP clients."""
