@@ -1,0 +1,188 @@
+"""Reads the YAML and JSON files that people type, and knows where each value stands."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from capgate_server.text import clean
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = (
+    1_000_000  # With aliases written out, since a few lines of them can stand for billions.
+)
+
+_NULL = re.compile(r"|~|null|Null|NULL")
+_LITERAL = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d{1,2})?", re.IGNORECASE)
+_PLAINER = {
+    "extra_forbidden": "unknown key",
+    "missing": "is required",
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "tuple_type": "should be a list",
+    "list_type": "should be a list",
+    "string_type": "should be text",
+    "bool_parsing": "should be true or false",
+    "bool_type": "should be true or false",
+}
+
+Model = TypeVar("Model", bound=BaseModel)
+Place = tuple[int, int]
+
+
+class DocumentError(Exception):
+    """Its text has one line for each problem: `file:line:column: path: cause`."""
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    value: Any
+    places: Mapping[str, Place]
+
+    def validate(self, model: type[Model]) -> Model:
+        try:
+            return model.model_validate(self.value)
+        except ValidationError as invalid:
+            raise self.error(
+                (
+                    path_of(problem["loc"]),
+                    _PLAINER.get(problem["type"], problem["msg"].removeprefix("Value error, ")),
+                )
+                for problem in invalid.errors()
+            ) from None
+
+    def error(self, problems: Iterable[tuple[str, str]]) -> DocumentError:
+        """Place each cause by its path, such as `orgs[0].slug`, or by the nearest one above it."""
+        lines = []
+        for path, cause in problems:
+            known = path
+            while known not in self.places:
+                known = known[: max(known.rfind("."), known.rfind("["), 0)]
+            lines.append(_line(self.name, self.places[known], f"{path or 'the file'}: {cause}"))
+        return DocumentError("\n".join(lines))
+
+
+def path_of(steps: Sequence[str | int]) -> str:
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
+
+
+def read_document(path: Path, *, literals: bool = False) -> Document:
+    try:
+        with path.open("rb") as file:
+            return parse_document(file.read(MAX_BYTES + 1), str(path), literals=literals)
+    except OSError as error:
+        raise DocumentError(f"{path}: {error.strerror}") from None
+
+
+def parse_document(content: bytes, name: str, *, literals: bool = False) -> Document:
+    """Parse one document, in which a key with no value counts as absent.
+
+    Every scalar stays text. With `literals`, unquoted ones that JSON would read as a number or a
+    boolean become one; `007`, `no` and dates stay text even then.
+    """
+    if len(content) > MAX_BYTES:
+        raise DocumentError(f"{name}: the file is over {MAX_BYTES >> 20} MiB")
+    builder = _Builder(name, yaml.parse(content, yaml.CBaseLoader), literals)
+    try:
+        return Document(name, builder.document(), builder.places)
+    except yaml.MarkedYAMLError as error:
+        cause = " ".join(filter(None, [error.problem, error.context]))
+        raise DocumentError(_line(name, _place(error.problem_mark), cause)) from None
+    except yaml.reader.ReaderError as error:
+        cause = f"{error.reason} at byte {error.position}; save the file as UTF-8"
+        raise DocumentError(f"{name}: {cause}") from None
+
+
+@dataclass
+class _Builder:
+    """Builds values from parser events, since PyYAML's loaders lose places and repeated keys."""
+
+    name: str
+    events: Iterator[yaml.Event]
+    literals: bool
+    places: dict[str, Place] = field(default_factory=lambda: {"": (1, 1)})
+    anchors: dict[str | None, tuple[Any, int]] = field(default_factory=dict)
+    values: int = 0
+
+    def document(self) -> Any:
+        found = None
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent) and (value := self.node(event, ())) is not None:
+                if found is not None:
+                    raise self.error(event, "a second document begins; join them into one")
+                found = value
+        if found is None:
+            raise DocumentError(f"{self.name}: the file is empty")
+        return found
+
+    def node(self, event: Any, steps: tuple[str | int, ...]) -> Any:
+        self.places.setdefault(path_of(steps), _place(event.start_mark))
+        if len(steps) > MAX_DEPTH:
+            raise self.error(event, f"values are nested more than {MAX_DEPTH} deep")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self.error(event, f"no anchor &{event.anchor} comes before this alias")
+            value, size = self.anchors[event.anchor]
+            self.count(event, size)
+            return value
+        before = self.values
+        self.count(event, 1)
+        if isinstance(event, yaml.MappingStartEvent):
+            value = self.mapping(steps)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self.node(item, (*steps, i)) for i, item in enumerate(self.children())]
+        else:
+            value = self.scalar(event)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.values - before
+        return value
+
+    def mapping(self, steps: tuple[str | int, ...]) -> dict[str, Any]:
+        pairs: dict[str, Any] = {}
+        for key in self.children():
+            if not isinstance(key, yaml.ScalarEvent):
+                raise self.error(key, "a key must be text; put quotes around a {placeholder}")
+            path = path_of((*steps, key.value))
+            if key.value in pairs:
+                raise self.error(
+                    key, f"{path}: duplicate key, first on line {self.places[path][0]}"
+                )
+            self.places[path] = _place(key.start_mark)
+            pairs[key.value] = self.node(next(self.events), (*steps, key.value))
+        merged = pairs.pop("<<") if isinstance(pairs.get("<<"), dict) else {}
+        return {key: value for key, value in (merged | pairs).items() if value is not None}
+
+    def scalar(self, event: yaml.ScalarEvent) -> Any:
+        unquoted = event.implicit[0]
+        if unquoted and _NULL.fullmatch(event.value):
+            return None
+        if unquoted and self.literals and event.value.isascii() and _LITERAL.fullmatch(event.value):
+            return json.loads(event.value.lower())
+        return event.value
+
+    def children(self) -> Iterator[yaml.Event]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def count(self, event: yaml.Event, values: int) -> None:
+        self.values += values
+        if self.values > MAX_VALUES:
+            raise self.error(event, f"the file holds more than {MAX_VALUES:,} values")
+
+    def error(self, event: yaml.Event, cause: str) -> DocumentError:
+        return DocumentError(_line(self.name, _place(event.start_mark), cause))
+
+
+def _place(mark: Any) -> Place:
+    return mark.line + 1, mark.column + 1
+
+
+def _line(name: str, place: Place, cause: str) -> str:
+    return " ".join(clean(f"{name}:{place[0]}:{place[1]}: {cause}").splitlines())

@@ -1,0 +1,47 @@
+"""The three ways in which capgate says no, by who has to read it.
+
+Failure        the model: a ToolError under status OK
+Refusal        a runtime or an operator: a gRPC status
+StartupError   whoever started the process: one line and a non-zero exit
+
+Their text is public. Any other exception's text never reaches a caller.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from grpc import StatusCode
+
+from capgate.v1 import errors_pb2 as codes
+
+_RETRYABLE = frozenset({codes.ERROR_CODE_RATE_LIMITED, codes.ERROR_CODE_UNAVAILABLE})
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    code: "codes.ErrorCode.ValueType"
+    error: str
+    hint: str
+    detail: str = ""
+    retry_after: float | None = None
+    # The token itself is dead, so the connection is to be marked.
+    breaks_connection: bool = False
+
+    @property
+    def retryable(self) -> bool:
+        return self.code in _RETRYABLE
+
+
+@dataclass(eq=False)
+class Refusal(Exception):
+    status: StatusCode
+    message: str
+    # What is wrong with each field, by its path in the request.
+    violations: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class StartupError(Exception):
+    pass

@@ -1,0 +1,33 @@
+"""What ids look like, and the names that capgate derives."""
+
+import os
+import re
+import time
+from uuid import UUID
+
+ID_RULE = "1 to 128 characters from letters, digits and _.:@/|+=-"
+_ID = re.compile(r"[A-Za-z0-9_.:@/|+=-]{1,128}")
+
+
+def is_id(value: object) -> bool:
+    """Whether this can name an org, a specialist, a run or a skill."""
+    return isinstance(value, str) and _ID.fullmatch(value) is not None
+
+
+def slug_key(slug: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", slug.lower()).strip("-")
+
+
+def imported_connection_id(slug: str, integration: str) -> str:
+    return slug_key(f"{slug}-{integration}")
+
+
+def flag_name(tool: str) -> str:
+    return f"{tool}_enabled"
+
+
+def new_row_id() -> str:
+    """A version 7 UUID. They sort by time, so a large table's index grows at one end only."""
+    milliseconds = time.time_ns() // 1_000_000
+    random = int.from_bytes(os.urandom(10))
+    return str(UUID(int=milliseconds << 80 | 7 << 76 | 2 << 62 | random & ~(0xF << 76 | 3 << 62)))

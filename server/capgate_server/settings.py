@@ -1,0 +1,219 @@
+"""Every setting of the server, read from the environment once and checked before use."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
+
+from platformdirs import user_data_path
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    DirectoryPath,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from capgate_server.errors import StartupError
+from capgate_server.names import is_id
+
+MIN_SECRET_LENGTH = 32
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise ValueError("should be host:port, such as 127.0.0.1:50051 or [::]:50051")
+    return match[1].strip("[]"), int(match[2])
+
+
+def split_admin_key(entry: str) -> tuple[str, str]:
+    """The operator's name and the key, from `name:key` or a bare key."""
+    name, colon, key = entry.partition(":")
+    return (name, key) if colon else ("admin", entry)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _address(value: str) -> str:
+    split_address(value)
+    return value
+
+
+def _http_url(value: str) -> str:
+    url = urlsplit(value)
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username:
+        raise ValueError("should be an http:// or https:// URL with no password in it")
+    return value
+
+
+def _base_url(value: str) -> str:
+    if not re.fullmatch(r"[!-~]+", value) or "?" in value or "#" in value:
+        raise ValueError("should be plain ASCII with no space, query or fragment")
+    return _http_url(value).rstrip("/")
+
+
+def _header_value(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[ -~]+", secret.get_secret_value()):
+        raise ValueError("should hold only printable ASCII characters")
+    return secret
+
+
+def _long_enough(secret: SecretStr) -> SecretStr:
+    if len(secret) < MIN_SECRET_LENGTH:
+        raise ValueError(
+            f"each secret needs at least {MIN_SECRET_LENGTH} characters; "
+            "make one with `openssl rand -hex 32`"
+        )
+    return secret
+
+
+def _comma_separated(value: Any) -> Any:
+    return [part for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Address = Annotated[str, AfterValidator(_address)]
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+HeaderSecret = Annotated[SecretStr, AfterValidator(_header_value)]
+Secrets = Annotated[
+    tuple[Annotated[HeaderSecret, AfterValidator(_long_enough)], ...],
+    NoDecode,
+    BeforeValidator(_comma_separated),
+]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class Environment(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CAPGATE_",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,
+        str_strip_whitespace=True,
+        validate_by_name=True,
+    )
+
+
+class NangoSettings(Environment):
+    """Also read by `capgate connection import`, which speaks to Nango itself."""
+
+    nango_server_url: BaseUrl | None = Field(None, validation_alias="NANGO_SERVER_URL")
+    nango_secret_key: HeaderSecret | None = Field(None, validation_alias="NANGO_SECRET_KEY")
+    nango_public_url: BaseUrl | None = Field(None, validation_alias="NANGO_PUBLIC_URL")
+    nango_ca_file: FilePath | None = Field(None, validation_alias="NANGO_CA_FILE")
+    upstream_timeout_seconds: Seconds = 10
+
+
+class AuthSettings(Environment):
+    """A way of calling that has no secret is off."""
+
+    jwt_secret: Secrets = ()
+    jwks_url: Annotated[str, AfterValidator(_http_url)] | None = None
+    jwt_issuer: str | None = None
+    agent_secret: Secrets = ()
+    admin_key: Secrets = ()
+
+    @field_validator("admin_key")
+    @classmethod
+    def _names_and_keys(cls, entries: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        for name, key in (split_admin_key(entry.get_secret_value()) for entry in entries):
+            _long_enough(SecretStr(key))
+            if not is_id(name):
+                raise ValueError("should be `key` or `name:key`, with no space in the name")
+        return entries
+
+    @model_validator(mode="after")
+    def _ways_stay_apart(self) -> Self:
+        if self.jwks_url and not self.jwt_issuer:
+            raise ValueError("CAPGATE_JWKS_URL needs CAPGATE_JWT_ISSUER")
+        admin = {SecretStr(split_admin_key(e.get_secret_value())[1]) for e in self.admin_key}
+        if admin & {*self.jwt_secret, *self.agent_secret}:
+            raise ValueError("CAPGATE_ADMIN_KEY must differ from the secrets that runtimes hold")
+        return self
+
+
+class DatabaseSettings(Environment):
+    database_url: SecretStr | None = None
+    require_database_url: bool = False
+    data_dir: Path = Field(default_factory=lambda: user_data_path("capgate"))
+    database_pool_size: int = Field(10, ge=4, le=1000)
+    database_timeout_seconds: Seconds = 2
+    audit_retention_days: int = Field(90, ge=0, le=36_500)
+
+    @model_validator(mode="after")
+    def _database_is_named(self) -> Self:
+        if self.require_database_url and not self.database_url:
+            raise ValueError("CAPGATE_DATABASE_URL is required here: replicas share one database")
+        return self
+
+
+class ListenerSettings(Environment):
+    listen: Address = "127.0.0.1:50051"
+    admin_listen: Address | None = None
+    metrics_listen: Address | None = None
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    tls_client_ca_file: FilePath | None = None
+    allow_plaintext: bool = False
+    max_connection_age_seconds: Seconds = 300
+    shutdown_delay_seconds: float = Field(0, ge=0, le=600)
+
+    @model_validator(mode="after")
+    def _credentials_travel_safely(self) -> Self:
+        if bool(self.tls_cert_file) != bool(self.tls_key_file):
+            raise ValueError("CAPGATE_TLS_CERT_FILE and CAPGATE_TLS_KEY_FILE go together")
+        if self.tls_client_ca_file and not self.tls_cert_file:
+            raise ValueError("CAPGATE_TLS_CLIENT_CA_FILE needs CAPGATE_TLS_CERT_FILE")
+        for address in filter(None, [self.listen, self.admin_listen]):
+            private = self.tls_cert_file or _is_loopback(split_address(address)[0])
+            if not (private or self.allow_plaintext):
+                raise ValueError(
+                    f"{address} is beyond loopback: set CAPGATE_TLS_CERT_FILE and "
+                    "CAPGATE_TLS_KEY_FILE, or CAPGATE_ALLOW_PLAINTEXT=true where a mesh ends TLS"
+                )
+        return self
+
+
+class Settings(NangoSettings, AuthSettings, DatabaseSettings, ListenerSettings):
+    max_in_flight: int = Field(2048, ge=1)
+    org_max_in_flight: int = Field(32, ge=0)
+    org_calls_per_minute: int = Field(60, ge=0)
+    seal_key: Secrets = ()
+    tools_dir: DirectoryPath | None = None
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
+    ] = "info"
+
+
+Section = TypeVar("Section", bound=Environment)
+
+
+def load(section: type[Section]) -> Section:
+    """Read settings from the environment. An error names the variable and never its value."""
+    try:
+        return section()
+    except ValidationError as invalid:
+        raise StartupError("; ".join(map(_describe, invalid.errors()))) from None
+
+
+def load_settings() -> Settings:
+    return load(Settings)
+
+
+def _describe(problem: Any) -> str:
+    cause: str = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return cause
+    name = problem["loc"][0].upper()
+    return f"{name if name.startswith('NANGO_') else 'CAPGATE_' + name}: {cause}"

@@ -1,0 +1,65 @@
+"""Makes text from outside safe to show or store, in time linear in its length."""
+
+import re
+
+REDACTED = "[redacted]"
+
+_INVISIBLE = re.compile(
+    "["
+    "\x00-\x08\x0b-\x1f\x7f-\x9f"  # controls, but for tab and line feed
+    "\u061c\u200e\u200f\u202a-\u202e\u2066-\u206f"  # bidirectional marks and overrides
+    "\xad\u034f\u180e\u200b\u2060-\u2065\ufeff\ufff9-\ufffb"  # zero-width, but for the joiners
+    "\u115f\u1160\u3164\uffa0\U0001d173-\U0001d17a"  # blank fillers
+    "\U000e0000-\U000e0fff"  # tags, and the variation selectors that can spell bytes
+    "]+"
+)
+# Scripts and emoji need a joiner or a selector, or one of each. A longer run is a payload.
+_JOINER_RUN = re.compile("([\u200c\u200d\ufe00-\ufe0f]{2})[\u200c\u200d\ufe00-\ufe0f]+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+_START = r"(?<![A-Za-z0-9])"
+_KEY_LINE = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+# Each shape has a marker, which is far cheaper to look for, and a group that holds the secret. To
+# stay linear, a pattern that has scanned far must match, if need be without its group.
+_SECRETS = tuple(
+    (marker, re.compile(pattern, re.ASCII | re.DOTALL))
+    for marker, pattern in (
+        ("-----BEGIN ", rf"(-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z))"),
+        ("://", r"://[^\s/:@]*+:(?!\d+[?#])([^\s/]+)@"),
+        ("xox", r"((?:xoxe\.)?xox[a-z]-[A-Za-z0-9%-]{10,})"),
+        ("xapp-", r"(xapp-\d-[A-Za-z0-9-]{10,})"),
+        ("hooks.slack.com/", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})"),
+        ("IA", rf"{_START}((?:AKIA|ASIA)[A-Z0-9]{{16}})(?![A-Za-z0-9])"),
+        ("", r"(?i:secret_?access_?key)[\"' ]{0,3}[=:][\"' ]{0,3}([A-Za-z0-9/+]{40})"),
+        ("_", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{20,})"),
+        ("_", rf"{_START}((?:[sr]k_live|[sr]k_test|whsec)_[A-Za-z0-9]{{10,}})"),
+        ("eyJ", r"(eyJ[\w-]{5,}+\.[\w-]{2,}+\.[\w-]*+)|eyJ[\w-]*+"),
+    )
+)
+
+
+def clean(text: str) -> str:
+    """Remove what a person cannot see but a model or a terminal obeys, and mend surrogates."""
+    if text.isascii():
+        return text if text.isprintable() else _INVISIBLE.sub("", text)
+    return _SURROGATE.sub("\ufffd", _JOINER_RUN.sub(r"\1", _INVISIBLE.sub("", text)))
+
+
+def redact(text: str) -> str:
+    """Replace secrets of well-known shapes."""
+    for marker, pattern in _SECRETS:
+        if marker in text:
+            text = pattern.sub(_without_secret, text)
+    return text
+
+
+def safe(text: str, limit: int | None = None) -> str:
+    """Clean, redact, then cut: in any other order a part of a secret could survive."""
+    return redact(clean(text))[:limit]
+
+
+def _without_secret(match: re.Match[str]) -> str:
+    if match[1] is None:
+        return match[0]
+    text = match.string
+    return text[match.start() : match.start(1)] + REDACTED + text[match.end(1) : match.end()]
