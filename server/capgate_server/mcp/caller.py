@@ -1,0 +1,88 @@
+"""One identity's calls to the gateway."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+import grpc
+from google.protobuf import message
+
+from capgate.v1.tool_service_pb2 import (
+    Action,
+    ExecuteToolRequest,
+    ExecuteToolResponse,
+    ListToolsRequest,
+    ListToolsResponse,
+    Tool,
+)
+from capgate.v1.tool_service_pb2_grpc import ToolServiceStub
+from capgate_server.client import ClientSettingsError, Metadata
+from capgate_server.mcp import failures
+
+# The gateway answers before the deadline, even when its provider does not. The two together stay
+# under the minute for which MCP clients commonly wait.
+_LIST_SECONDS = 5
+_CALL_SECONDS = 50
+
+# The gateway would refuse more with the status that also means "busy, try again".
+_MAX_REQUEST_BYTES = 64 * 1024
+
+
+class Caller:
+    """Lasts as long as the process over stdio, and for one request over HTTP."""
+
+    def __init__(
+        self,
+        channel: grpc.aio.Channel,
+        credentials: Callable[[], Metadata],
+        *,
+        list_once: bool = False,
+    ) -> None:
+        self._stub = ToolServiceStub(channel)
+        self._credentials = credentials
+        self._list_once = list_once
+        self._listing: Awaitable[ListToolsResponse] | None = None
+        # What each MCP name stands for. That is no permission: the gateway decides every call.
+        self._routes: dict[str, tuple[str, str]] = {}
+
+    async def list_actions(self) -> list[tuple[Tool, Action]]:
+        """What the caller may use now. Raises AioRpcError or ClientSettingsError."""
+        if self._listing is None or not self._list_once:
+            self._listing = self._stub.ListTools(
+                ListToolsRequest(), metadata=self._credentials(), timeout=_LIST_SECONDS
+            )
+        listed = [(tool, action) for tool in (await self._listing).tools for action in tool.actions]
+        self._routes |= {action.mcp_name: (tool.name, action.name) for tool, action in listed}
+        return listed
+
+    async def call(
+        self, name: str, arguments: Mapping[str, object], request_id: str
+    ) -> ExecuteToolResponse:
+        """Run the action that has this MCP name. Any failure is the response's ToolError."""
+        try:
+            if name not in self._routes:
+                listed = [action.mcp_name for _, action in await self.list_actions()]
+                if name not in listed:
+                    return ExecuteToolResponse(error=failures.not_listed(listed))
+            request = _request(*self._routes[name], arguments, request_id)
+            if request is None:
+                return ExecuteToolResponse(error=failures.BAD_ARGUMENTS)
+            response = await self._stub.ExecuteTool(
+                request, metadata=self._credentials(), timeout=_CALL_SECONDS
+            )
+        except (grpc.aio.AioRpcError, ClientSettingsError) as cause:
+            return ExecuteToolResponse(error=failures.from_exception(cause))
+        if response.WhichOneof("outcome") is None:
+            response.error.CopyFrom(failures.UNKNOWN_OUTCOME)
+        return response
+
+
+def _request(
+    tool: str, action: str, arguments: Mapping[str, object], request_id: str
+) -> ExecuteToolRequest | None:
+    """None if the arguments are JSON that the gateway could not be sent, or could not parse."""
+    try:
+        request = ExecuteToolRequest(tool=tool, action=action, tool_call_id=request_id[:128])
+        request.params.update(arguments)  # type: ignore[arg-type]
+        wire = request.SerializeToString()
+        return ExecuteToolRequest.FromString(wire) if len(wire) <= _MAX_REQUEST_BYTES else None
+    except (message.Error, OverflowError, RecursionError, ValueError):
+        return None

@@ -1,0 +1,119 @@
+"""MCP over stateless streamable HTTP, where each request's bearer token is its only identity."""
+
+import asyncio
+import re
+import socket
+import sys
+from dataclasses import dataclass
+
+import grpc
+import uvicorn
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from capgate_server.client import ClientSettings, open_aio_channel
+from capgate_server.mcp import failures
+from capgate_server.mcp.caller import Caller
+from capgate_server.mcp.listener import authority, is_loopback, open_listener
+from capgate_server.mcp.server import Context, build_server
+
+_PATH = "/mcp"
+_CALLER = "capgate.caller"
+# Room for the gateway's 64 KiB of arguments once JSON has escaped them.
+_MAX_BODY_BYTES = 256 * 1024
+_DRAIN_SECONDS = 15
+
+# RFC 6750's form, at a length that fits in the gateway's 16 KiB of metadata.
+_BEARER = re.compile(r"bearer +([\w.~+/=-]{1,15000})", re.ASCII | re.IGNORECASE)
+
+
+def run_http(settings: ClientSettings, listen: str) -> None:
+    """Serve on `host:port` until SIGTERM or SIGINT. The settings' own token is never used."""
+    with open_listener(listen) as listener:
+        asyncio.run(_serve(settings, listener))
+
+
+async def _serve(settings: ClientSettings, listener: socket.socket) -> None:
+    sessions = StreamableHTTPSessionManager(
+        build_server(_caller_of),
+        stateless=True,
+        json_response=True,
+        json_cancel_on_disconnect=True,
+        max_request_body_size=_MAX_BODY_BYTES,
+    )
+    async with open_aio_channel(settings) as channel, sessions.run():
+        config = uvicorn.Config(
+            _Endpoint(channel, sessions, _rebinding_check(listener)),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        print(f"Serving MCP at http://{authority(listener)}{_PATH}", file=sys.stderr)
+        await uvicorn.Server(config).serve([listener])
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    """Lets a request reach the SDK only as a caller of its own."""
+
+    channel: grpc.aio.Channel
+    sessions: StreamableHTTPSessionManager
+    rebinding: TransportSecurityMiddleware
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = await self._admit(Request(scope)) or self.sessions.handle_request
+        await answer(scope, receive, send)
+
+    async def _admit(self, request: Request) -> Response | None:
+        """Give the request its caller, or return the refusal."""
+        if request.scope["path"] != _PATH:
+            return Response(f"MCP is served at {_PATH}", 404, media_type="text/plain")
+        if refusal := await self.rebinding.validate_request(request):
+            return refusal
+        headers = request.headers.getlist("authorization")
+        if not headers:
+            return _unauthorized("Send a runner token: `Authorization: Bearer TOKEN`.", sent=False)
+        bearer = _BEARER.fullmatch(",".join(headers))
+        if not bearer:
+            return _unauthorized("Send one Authorization header, of the form `Bearer TOKEN`.")
+
+        metadata = (("authorization", f"Bearer {bearer[1]}"),)
+        caller = request.scope[_CALLER] = Caller(self.channel, lambda: metadata, list_once=True)
+        # Only the gateway can judge a token. If it is down, the request goes on to meet that same
+        # failure in its handler, so that the model reads a result, not a broken transport.
+        try:
+            await caller.list_actions()
+        except grpc.aio.AioRpcError as status:
+            if status.code() in failures.CREDENTIAL_REFUSED:
+                return _unauthorized(failures.from_exception(status).detail)
+        return None
+
+
+def _caller_of(context: Context) -> Caller:
+    assert isinstance(context.request, Request)
+    caller: Caller = context.request.scope[_CALLER]
+    return caller
+
+
+def _unauthorized(reason: str, *, sent: bool = True) -> Response:
+    challenge = 'Bearer realm="capgate"' + (', error="invalid_token"' if sent else "")
+    body = {"error": "invalid_token", "error_description": reason}
+    return JSONResponse(body, 401, {"WWW-Authenticate": challenge})
+
+
+def _rebinding_check(listener: socket.socket) -> TransportSecurityMiddleware:
+    """Keep web pages out: a browser's POST always has an Origin, and none is allowed."""
+    return TransportSecurityMiddleware(
+        TransportSecuritySettings(
+            allowed_origins=[],
+            # Beyond loopback, the names by which clients know this listener are not known here.
+            validate_host=is_loopback(listener.getsockname()[0]),
+            allowed_hosts=[authority(listener), "localhost:*", "127.0.0.1:*", "[::1]:*"],
+        )
+    )
