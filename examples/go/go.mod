@@ -1,0 +1,3 @@
+module capgate
+
+go 1.19
