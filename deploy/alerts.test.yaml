@@ -1,0 +1,99 @@
+# Run with: promtool test rules deploy/alerts.test.yaml
+# Each case has a point or a series that must stay quiet, and one that must fire.
+rule_files: [alerts.yaml]
+tests:
+  - name: one replica down is quiet, and both down fires
+    interval: 1m
+    input_series:
+      - {series: 'up{job="capgate", instance="a"}', values: 0x20}
+      - {series: 'up{job="capgate", instance="b"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {alertname: CapgateDown, eval_time: 9m}
+      - alertname: CapgateDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No capgate replica answers Prometheus.}
+
+  - name: a database restart is quiet, and an outage fires
+    interval: 1m
+    input_series:
+      - {series: 'capgate_database_up{instance="a"}', values: 1 0 1 1 0 0 0}
+    alert_rule_test:
+      - {alertname: CapgateDatabaseDown, eval_time: 1m}
+      - alertname: CapgateDatabaseDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a cannot reach PostgreSQL, so it runs no tools."}
+
+  - name: only the tool with many unavailable calls fires
+    interval: 1m
+    input_series:
+      - {series: 'capgate_calls_total{tool="slack_search", outcome="ok"}', values: 0+90x20}
+      - {series: 'capgate_calls_total{tool="slack_search", outcome="unavailable"}', values: 0+10x20}
+      - {series: 'capgate_calls_total{tool="tickets", outcome="rate_limited"}', values: 0+99x20}
+      - {series: 'capgate_calls_total{tool="tickets", outcome="unavailable"}', values: 0+1x20}
+    alert_rule_test:
+      - alertname: CapgateToolUnavailable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, tool: slack_search}
+            exp_annotations: {summary: Over 5% of calls to slack_search end as unavailable.}
+
+  - name: one call that needs a person fires, and clears half an hour later
+    interval: 1m
+    input_series:
+      - {series: 'capgate_calls_total{tool="tickets", outcome="misconfigured"}', values: 0x4 1x40}
+      - {series: 'capgate_calls_total{tool="wiki", outcome="reconnect_required"}', values: 0x4 1x40}
+    alert_rule_test:
+      - alertname: CapgateToolMisconfigured
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, tool: tickets}
+            exp_annotations: {summary: Calls to tickets fail in a way that only an operator can fix.}
+      - alertname: CapgateReconnectRequired
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, tool: wiki}
+            exp_annotations: {summary: An org must connect again before it can use wiki.}
+      - {alertname: CapgateToolMisconfigured, eval_time: 40m}
+      - {alertname: CapgateReconnectRequired, eval_time: 40m}
+
+  - name: a full replica fires, and an org at its own limit does not
+    interval: 1m
+    input_series:
+      - {series: 'capgate_refusals_total{instance="a", reason="replica_full"}', values: 0+5x10}
+      - {series: 'capgate_refusals_total{instance="b", reason="org_max_in_flight"}', values: 0+500x10}
+    alert_rule_test:
+      - alertname: CapgateReplicaFull
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: replica_full}
+            exp_annotations: {summary: a is full and is refusing calls.}
+
+  - name: a few expired tokens are quiet, and a stream of them fires
+    interval: 1m
+    input_series:
+      - {series: 'capgate_refusals_total{reason="unauthenticated"}', values: 0+5x20 200+120x20}
+    alert_rule_test:
+      - {alertname: CapgateAuthenticationFailures, eval_time: 20m}
+      - alertname: CapgateAuthenticationFailures
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: More than one call a second is refused for its credentials.}
+
+  - name: fast calls are quiet, and a slow tail fires
+    interval: 1m
+    input_series:
+      - {series: 'capgate_gateway_seconds_bucket{le="0.25"}', values: 0+100x20 2090+90x19}
+      - {series: 'capgate_gateway_seconds_bucket{le="1.0"}', values: 0+100x40}
+      - {series: 'capgate_gateway_seconds_bucket{le="+Inf"}', values: 0+100x40}
+    alert_rule_test:
+      - {alertname: CapgateSlow, eval_time: 20m}
+      - alertname: CapgateSlow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: capgate itself adds over 250 ms to the slowest 1% of calls.}
