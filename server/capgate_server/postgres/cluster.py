@@ -75,9 +75,7 @@ class Cluster:
         self._cleanup.close()
 
     def _launch(self, cleanup: ExitStack) -> subprocess.Popen[bytes]:
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._folder.chmod(0o700)
+        self._make_folder()
         running = self._take_locks(cleanup)
         self._clear_leftovers()
         account = Account.for_server()
@@ -114,6 +112,17 @@ class Cluster:
             raise self._failure("did not start")
         return postmaster
 
+    def _make_folder(self) -> None:
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        # One run under sudo would otherwise take the data away from its owner.
+        if (owner := self._folder.stat().st_uid) != os.geteuid():
+            raise StartupError(
+                f"The private database in {self._folder.parent} belongs to user {owner}. "
+                "Run capgate as that user, or set CAPGATE_DATA_DIR."
+            )
+        self._folder.chmod(0o700)
+
     def _take_locks(self, cleanup: ExitStack) -> int:
         """One lock lasts as long as capgate. PostgreSQL's processes inherit the one returned."""
         owner, running = (
@@ -138,6 +147,8 @@ class Cluster:
         if any(line.startswith(SOCKET_PREFIX) for line in self._pid_file()):
             (self._data / "postmaster.pid").unlink()
         self._remove_socket()
+        if self._log.exists():
+            self._log.replace(self._log.with_suffix(".previous"))
 
     def _remove_socket(self) -> None:
         link = self._folder / "socket"

@@ -31,7 +31,8 @@ def programs(major: int) -> Path:
     if importlib.util.find_spec("rattler") is None:
         raise Unavailable("fetching it needs the extra capgate[postgres].")
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    prefix.parent.chmod(0o755)
+    if os.geteuid() == 0:
+        prefix.parent.chmod(0o755)  # Whatever root's umask is.
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
@@ -41,6 +42,7 @@ def programs(major: int) -> Path:
 
 
 def _fetch(major: int, prefix: Path) -> None:
+    print(f"Fetching PostgreSQL {major} from conda-forge into {prefix}, once.", file=sys.stderr)
     # A process of its own has its own event loop and umask, and takes rattler's threads with it.
     script = Path(__file__).with_name("fetch.py")
     command = [sys.executable, "-P", str(script), str(major), str(prefix)]
