@@ -1,0 +1,1 @@
+"""A stand-in for self-hosted Nango 0.71, quirks included."""

@@ -1,0 +1,83 @@
+"""Nango's proxy and actions: the two ways to a provider."""
+
+from typing import Any
+
+from aiohttp import web
+
+from capgate_server.sandbox.exchange import ProviderRequest, Reply
+from capgate_server.sandbox.nango.environment import Environment, Provider
+from capgate_server.sandbox.nango.wire import NangoError, Shape, read_body, read_connection_headers
+
+_FORWARDED = "nango-proxy-"
+_KEPT_ON_SUCCESS = {"content-type", "x-request-id", "x-correlation-id", "mcp-session-id"}
+
+
+class _Trigger(Shape):
+    action_name: str
+    input: Any = None
+
+
+class Proxy:
+    def __init__(self, environment: Environment, slack: Provider) -> None:
+        self._environment = environment
+        self._slack = slack
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.route("*", "/proxy/{path:(?s:.*)}", self._forward),
+            web.post("/action/trigger", self._trigger),
+        ]
+
+    async def _forward(self, request: web.Request) -> web.Response:
+        named = read_connection_headers(request)
+        if "Base-Url-Override" in request.headers:
+            raise NangoError(400, "base_url_override_disabled")
+        integration = self._environment.integration(
+            named.integration, 404, "unknown_provider_config"
+        )
+        connection = self._environment.connections.get((integration.key, named.connection_id))
+        if not connection:
+            raise NangoError(400, "server_error", message="Failed to get connection")
+        provider = integration.handler or (
+            self._slack if integration.provider == "slack" else _unreachable
+        )
+        reply = provider(await _outgoing(request, connection.token))
+        if 200 <= reply.status < 300 and reply.status != 204:
+            kept = {k: v for k, v in reply.headers.items() if k.lower() in _KEPT_ON_SUCCESS}
+            reply = Reply(reply.body, 200, kept)
+        return reply.response()
+
+    async def _trigger(self, request: web.Request) -> web.Response:
+        trigger = await read_body(_Trigger, request)
+        named = read_connection_headers(request)
+        if (named.integration, named.connection_id) not in self._environment.connections:
+            raise NangoError(400, "unknown_connection", message="Failed to find connection")
+        actions = self._environment.integrations[named.integration].actions
+        if trigger.action_name not in actions:
+            raise NangoError(404, "not_found", message="Action not found")
+        return actions[trigger.action_name](trigger.input).response()
+
+
+async def _outgoing(request: web.Request, token: str) -> ProviderRequest:
+    # Nango treats the URL as a template, so whatever the caller leaves unencoded is rewritten.
+    target = (
+        request.raw_path.removeprefix("/proxy")
+        .partition("#")[0]
+        .replace("https://slack.com/api", "")
+        .replace("connectionConfig", "connection_config")
+        .replace("${access_token}", token)
+    )
+    headers = {"authorization": f"Bearer {token}"}
+    if request.body_exists:
+        headers["content-type"] = request.content_type
+    for name, value in request.headers.items():
+        if name.lower().startswith(_FORWARDED):
+            headers[name.lower().removeprefix(_FORWARDED)] = value
+    return ProviderRequest(request.method, target, headers, await request.read())
+
+
+def _unreachable(request: ProviderRequest) -> Reply:
+    message = "connect ECONNREFUSED: the stand-in has no handler for this provider"
+    return Reply(
+        {"message": message, "code": "ECONNREFUSED", "method": request.method.lower()}, 500
+    )
