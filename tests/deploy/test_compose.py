@@ -1,0 +1,76 @@
+import json
+import re
+import secrets
+import subprocess
+
+import pytest
+
+from capgate_server.settings import load_settings
+
+SECRETS = [
+    "CAPGATE_ADMIN_KEY",
+    "CAPGATE_DB_PASSWORD",
+    "CAPGATE_JWT_SECRET",
+    "CAPGATE_SEAL_KEY",
+    "NANGO_DASHBOARD_PASSWORD",
+    "NANGO_DB_PASSWORD",
+    "NANGO_ENCRYPTION_KEY",
+]
+CONFIG = ["--env-file=.env.example", "config", "--format=json"]
+
+
+def filled_in(names):
+    return {name: secrets.token_hex(32) for name in names}
+
+
+@pytest.fixture(scope="module")
+def services(run):
+    return json.loads(run("docker-compose", *CONFIG, env=filled_in(SECRETS)))["services"]
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_no_secret_has_a_default(root, program, secret):
+    others = filled_in(set(SECRETS) - {secret})
+    command = [program("docker-compose"), *CONFIG]
+    done = subprocess.run(command, cwd=root, env=others, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert f"{secret} is missing" in done.stderr
+
+
+def test_the_example_lists_every_variable(root):
+    used = re.findall(r"\$\{(\w+)", (root / "compose.yaml").read_text())
+    assert set(used) == set(re.findall(r"^(\w+)=", (root / ".env.example").read_text(), re.M))
+
+
+def test_the_gateway_accepts_its_settings(services, image_environment):
+    image_environment(services["capgate"]["environment"])
+    settings = load_settings()
+    nango_port = services["nango"]["environment"]["SERVER_PORT"]
+    assert settings.nango_server_url == f"http://nango:{nango_port}"
+    assert settings.listen == f"0.0.0.0:{services['capgate']['ports'][0]['target']}"
+
+
+def test_ports_are_published_on_loopback_only(services):
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port.get("host_ip") for port in ports} == {"127.0.0.1"}
+
+
+def test_runtimes_reach_only_the_gateway_and_each_database_only_its_owner(services):
+    members = {}
+    for name, service in services.items():
+        for network in service["networks"]:
+            members.setdefault(network, set()).add(name)
+    assert members == {
+        "runtimes": {"capgate"},
+        "nango": {"capgate", "nango"},
+        "capgate-db": {"capgate", "capgate-db"},
+        "nango-db": {"nango", "nango-db"},
+    }
+
+
+def test_nango_is_pinned_and_closed(services):
+    assert re.fullmatch(r"nangohq/nango-server:hosted-[0-9a-f]{40}", services["nango"]["image"])
+    environment = services["nango"]["environment"]
+    assert environment["NANGO_PROXY_BASE_URL_OVERRIDE_ENABLED"] == "false"
+    assert environment["NANGO_DASHBOARD_USERNAME"]
+    assert json.loads(environment["NANGO_OUTBOUND_URL_POLICY"])["blockPrivateIps"]
