@@ -1,0 +1,36 @@
+# Two fictional orgs, for `capgate apply examples/orgs.yaml`. docs/cli.md describes the format.
+orgs:
+  # The least that lets one agent search Slack.
+  - id: org-1
+    slug: acme
+    flags: {slack_search_enabled: true}
+    tool_permissions: [slack_search]
+    skills:
+      - {name: research, published: true, tools: [slack_search]}
+    specialists:
+      - id: support
+        skills: [research]
+        bindings:
+          - {tool: slack_search, published: true}
+
+  # Public channels only. One agent may also read threads; the other is not live yet.
+  - id: org-2
+    slug: globex
+    flags:
+      slack_search_enabled: true
+      slack_thread_enabled: true
+    tool_permissions: [slack_search, slack_thread]
+    tool_settings:
+      slack_search: {visibility: public}
+    skills:
+      - {name: research, published: true, tools: [slack_search, slack_thread]}
+    specialists:
+      - id: analyst
+        skills: [research]
+        bindings:
+          - {tool: slack_search, published: true}
+          - {tool: slack_thread, published: true}
+      - id: sales
+        skills: [research]
+        bindings:
+          - {tool: slack_search, published: false}

@@ -1,0 +1,114 @@
+"""The commands that stand in for an agent's runtime."""
+
+from typing import Annotated
+from uuid import uuid4
+
+import typer
+from google.protobuf import json_format
+from google.protobuf.struct_pb2 import Struct
+
+from capgate.v1.tool_service_pb2 import ExecuteToolRequest
+from capgate_server.cli.exits import ExitCode
+from capgate_server.cli.outcomes import show_outcome
+from capgate_server.cli.parameters import AllowedTools, Json, Org, Specialist, Tool, duration
+from capgate_server.cli.remote import tool_service
+from capgate_server.cli.terminal import note, say, show_json
+from capgate_server.client import ClientSettingsError
+from capgate_server.names import ID_RULE, is_id
+
+
+def token(
+    org: Org,
+    specialist: Specialist,
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="The run's id.  [default: a random one]")
+    ] = None,
+    allowed_tools: AllowedTools = None,
+    lifetime: Annotated[
+        str, typer.Option(metavar="TIME", help="Such as 30s, 15m, 2h or 7d.")
+    ] = "1h",
+    as_json: Json = False,
+) -> None:
+    """Print a runner token, signed with CAPGATE_JWT_SECRET.
+
+    It does not ask the gateway, so it cannot tell whether the org and the specialist exist.
+
+    \b
+    Example:
+      export CAPGATE_TOKEN=$(capgate token org-1 support)
+    """
+    from capgate_server.rpc.tokens import mint
+    from capgate_server.settings import AuthSettings, load
+
+    run = f"cli-{uuid4().hex[:12]}" if run is None else run
+    for name, value in {"ORG": org, "SPECIALIST": specialist, "--run": run}.items():
+        if not is_id(value):
+            raise typer.BadParameter(f"an id has {ID_RULE}", param_hint=name)
+    if not (secrets := load(AuthSettings).jwt_secret):
+        raise ClientSettingsError("Set CAPGATE_JWT_SECRET to the gateway's, to sign a token.")
+    signed = mint(
+        secrets[0].get_secret_value(),
+        org_id=org,
+        specialist_id=specialist,
+        run_id=run,
+        allowed_tools=_tool_list(allowed_tools),
+        lifetime=duration(lifetime),
+    )
+    if as_json:
+        show_json({"token": signed, "run_id": run})
+    else:
+        say(signed)
+
+
+def call(
+    tool: Tool,
+    action: Annotated[str, typer.Argument(metavar="ACTION", help="As in `capgate tools`.")],
+    pairs: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Parameters, as text.")
+    ] = None,
+    params: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Parameters of any type, as one object.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run one action, as the caller that CAPGATE_TOKEN names.
+
+    It exits with 1 if the outcome is an error.
+
+    \b
+    Example:
+      capgate call slack_search search query="refund in:support" count=3
+    """
+    request = ExecuteToolRequest(tool=tool, action=action, params=_params(pairs or [], params))
+    with tool_service() as gateway:
+        reply = gateway.ExecuteTool(request)
+    outcome = reply.WhichOneof("outcome")
+    if as_json or outcome is None:
+        show_json(reply)
+    else:
+        show_outcome(getattr(reply, outcome))
+        note(f"Call {reply.call_id}")
+    if outcome == "error":
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def _tool_list(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    return [] if text == "none" else [name.strip() for name in text.split(",")]
+
+
+def _params(pairs: list[str], as_json: str | None) -> Struct:
+    params = Struct()
+    try:
+        json_format.Parse(as_json or "{}", params)
+    except json_format.ParseError as error:
+        raise typer.BadParameter(f"give one JSON object. {error}", param_hint="--params") from None
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise typer.BadParameter(f"{pair!r} is not KEY=VALUE; quote a value that has spaces.")
+        if key in params:
+            raise typer.BadParameter(f"{key!r} is given twice.")
+        params[key] = value
+    return params

@@ -1,0 +1,153 @@
+"""Names every command, and turns each expected failure into a message and an exit code."""
+
+# So that `--help` is quick, the modules here import pydantic, Rich, the server, the MCP SDK and the
+# sandbox only inside the functions that need them.
+
+import io
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from capgate_server.cli import (
+    agent,
+    audit,
+    connections,
+    consent,
+    diagnosis,
+    orgs,
+    processes,
+    switches,
+    token_import,
+    tools,
+)
+from capgate_server.cli.exits import ExitCode, exit_code_of
+from capgate_server.cli.remote import StatusError
+from capgate_server.cli.terminal import note
+from capgate_server.client import ClientSettingsError
+from capgate_server.errors import Refusal, StartupError
+
+Commands = Mapping[str, Callable[..., None]]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        "".join(arguments).encode()
+    except UnicodeEncodeError:
+        _stop("An argument is not valid UTF-8.", ExitCode.USAGE)
+    try:
+        build_app()(arguments, prog_name="capgate")
+    except (StatusError, Refusal) as error:
+        _stop(error, exit_code_of(error.status))
+    except ClientSettingsError as error:
+        _stop(error, ExitCode.USAGE)
+    except (StartupError, OSError) as error:
+        _stop(error, ExitCode.FAILED)
+
+
+def build_app() -> typer.Typer:
+    app = _group(
+        _capgate,
+        {
+            "demo": processes.demo,
+            "serve": processes.serve,
+            "migrate": processes.migrate,
+            "health": diagnosis.health,
+            "catalog": tools.catalog,
+            "apply": orgs.apply,
+            "flag": switches.flag,
+            "permit": switches.permit,
+            "forbid": switches.forbid,
+            "suspend": switches.suspend,
+            "resume": switches.resume,
+            "connect": consent.connect,
+            "explain": diagnosis.explain,
+            "doctor": diagnosis.doctor,
+            "audit": audit.audit,
+            "token": agent.token,
+            "call": agent.call,
+            "mcp": processes.mcp,
+        },
+    )
+    org: Commands = {"list": orgs.list_orgs, "get": orgs.get, "delete": orgs.delete}
+    connection: Commands = {
+        "list": connections.list_connections,
+        "attach": connections.attach,
+        "import": token_import.import_connection,
+        "confirm": consent.confirm,
+        "remove": connections.remove,
+    }
+    declared: Commands = {"check": tools.check, "schema": tools.schema}
+    app.add_typer(_group(_org, org), name="org")
+    app.add_typer(_group(_connection, connection), name="connection")
+    app.add_typer(_group(tools.tools, declared, runs_alone=True), name="tools")
+    return app
+
+
+def _group(
+    callback: Callable[..., None], commands: Commands, *, runs_alone: bool = False
+) -> typer.Typer:
+    group = typer.Typer(
+        callback=callback,
+        invoke_without_command=runs_alone,
+        no_args_is_help=not runs_alone,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, command in commands.items():
+        group.command(name)(command)
+    return group
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"capgate {version('capgate')}")
+        raise typer.Exit
+
+
+def _capgate(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run tools for AI agents without giving them a token.
+
+    Commands find the gateway at CAPGATE_ADDRESS (127.0.0.1:50051). Operators' commands need
+    CAPGATE_ADMIN_KEY; `call`, `tools` and `mcp` need CAPGATE_TOKEN.
+
+    \b
+    Example:
+      capgate demo
+    """
+
+
+def _org() -> None:
+    """List, show and delete orgs.
+
+    \b
+    Example:
+      capgate org list
+    """
+
+
+def _connection() -> None:
+    """List, adopt, import and remove connections.
+
+    \b
+    Example:
+      capgate connection list
+    """
+
+
+def _stop(cause: object, code: ExitCode) -> NoReturn:
+    note(f"Error: {cause}")
+    sys.exit(code)

@@ -1,0 +1,76 @@
+"""The command that reads the audit."""
+
+import json
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from capgate.v1.admin_service_pb2 import ListAuditEventsRequest
+from capgate.v1.audit_pb2 import AuditEvent
+from capgate_server.cli.parameters import Json, OnlyOrg, time_or_age
+from capgate_server.cli.remote import admin_service, all_pages
+from capgate_server.cli.terminal import Cell, moment, note, plain, say, show_json, show_table
+
+
+def audit(
+    org: OnlyOrg = None,
+    specialist: Annotated[str, typer.Option(metavar="ID", help="Only this specialist.")] = "",
+    run: Annotated[str, typer.Option(metavar="ID", help="Only this run.")] = "",
+    call_id: Annotated[str, typer.Option(metavar="ID", help="Only this call.")] = "",
+    outcome: Annotated[str, typer.Option(metavar="NAME", help="Such as ok or not_permitted.")] = "",
+    since: Annotated[
+        datetime | None,
+        typer.Option(parser=time_or_age, metavar="TIME", help="An ISO time, or an age such as 2h."),
+    ] = None,
+    until: Annotated[
+        datetime | None, typer.Option(parser=time_or_age, metavar="TIME", help="Like --since.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="How many rows; 0 is all.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List calls and operators' changes, newest first.
+
+    Times are in UTC unless they have an offset. --json adds each call's run, its duration and the
+    messages that it returned.
+
+    \b
+    Example:
+      capgate audit --org org-1 --outcome not_permitted --since 2h
+    """
+    request = ListAuditEventsRequest(
+        org_id=org or "", specialist_id=specialist, run_id=run, call_id=call_id, outcome=outcome
+    )
+    if since:
+        request.start_time.FromDatetime(since)
+    if until:
+        request.end_time.FromDatetime(until)
+    with admin_service() as gateway:
+        reply = all_pages(gateway.ListAuditEvents, request, limit=limit)
+    if as_json:
+        show_json(reply)
+    elif reply.events:
+        headings = ["time", "id", "org", "by", "action", "outcome", "parameters"]
+        show_table(headings, map(_row, reply.events))
+    else:
+        say("No rows match.")
+    if reply.next_page_token:
+        note(f"Older rows remain after these {limit}: raise --limit, or narrow the filters.")
+
+
+def _row(event: AuditEvent) -> list[Cell]:
+    outcome = event.outcome
+    if event.error and event.error != outcome:
+        outcome += f" ({event.error})"
+    if event.count > 1:
+        outcome += f" x{event.count}"
+    params = plain(event.params)
+    return [
+        moment(event.time),
+        event.id,
+        event.org_id,
+        f"operator {event.operator}" if event.operator else event.specialist_id,
+        ":".join(filter(None, [event.tool, event.action])),
+        (outcome, "green" if event.outcome == "ok" else "red"),
+        json.dumps(params, ensure_ascii=False, sort_keys=True) if params else "",
+    ]

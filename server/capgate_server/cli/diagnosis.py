@@ -1,0 +1,145 @@
+"""The commands that say whether things work, and why not."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+from grpc import StatusCode
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+from capgate.v1 import admin_service_pb2 as api
+from capgate_server.cli.exits import ExitCode
+from capgate_server.cli.parameters import AllowedTools, Json, OnlyOrg, Org, Specialist, Tool
+from capgate_server.cli.remote import StatusError, admin_service, all_pages, health_service
+from capgate_server.cli.terminal import fail, note, say, show_json, show_table
+from capgate_server.client import ClientSettingsError
+
+_HEALTH_DEADLINE_SECONDS = 3
+_STATUSES = {
+    api.CHECK_STATUS_OK: ("ok", "green"),
+    api.CHECK_STATUS_WARNING: ("warning", "yellow"),
+    api.CHECK_STATUS_FAILED: ("failed", "red"),
+}
+
+
+def health(as_json: Json = False) -> None:
+    """Exit with 0 if the gateway is serving, else with 1.
+
+    It needs no credential, so a container can use it as its health check.
+
+    \b
+    Example:
+      capgate health
+    """
+    try:
+        with health_service() as gateway:
+            reply = gateway.Check(HealthCheckRequest(), timeout=_HEALTH_DEADLINE_SECONDS)
+    except (StatusError, ClientSettingsError) as error:
+        fail(str(error))  # Docker knows only 0 and 1.
+    if as_json:
+        show_json(reply)
+    else:
+        say(HealthCheckResponse.ServingStatus.Name(reply.status))
+    if reply.status != HealthCheckResponse.SERVING:
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def explain(
+    org: Org,
+    specialist: Specialist,
+    tool: Tool,
+    action: Annotated[str, typer.Option(metavar="NAME", help="[default: the tool's first]")] = "",
+    allowed_tools: AllowedTools = None,
+    as_json: Json = False,
+) -> None:
+    """Show each gate of a call, and how to open closed ones.
+
+    It exits with 1 if any gate is closed.
+
+    \b
+    Example:
+      capgate explain org-1 support slack_search
+    """
+    request = api.ExplainRequest(
+        org_id=org,
+        specialist_id=specialist,
+        tool=tool,
+        action=action,
+        allowed_tools=allowed_tools or "",
+    )
+    with admin_service() as gateway:
+        reply = gateway.Explain(request)
+    if as_json:
+        show_json(reply)
+    else:
+        _show_gates(reply.gates)
+    if not reply.allowed:
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def doctor(
+    org: OnlyOrg = None,
+    limit: Annotated[
+        int, typer.Option(min=0, metavar="N", help="How many connections to check; 0 is all.")
+    ] = 20,
+    as_json: Json = False,
+) -> None:
+    """Check the gateway, its database, Nango and connections.
+
+    It exits with 1 if any check fails. Each connection costs up to two calls to its provider.
+
+    \b
+    Example:
+      capgate doctor --org org-1
+    """
+    reply = _diagnose(api.DiagnoseRequest(org_id=org or ""), limit)
+    if as_json:
+        show_json(reply)
+    else:
+        show_table(
+            ["check", "status", "detail"],
+            ([each.name, _STATUSES.get(each.status, ""), each.detail] for each in reply.checks),
+        )
+        _show_remedies("To do:", [each for each in reply.checks if each.remedy])
+    if reply.next_page_token:
+        note(f"More connections remain after these {limit}: raise --limit, or give --org.")
+    if any(check.status == api.CHECK_STATUS_FAILED for check in reply.checks):
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def _diagnose(request: api.DiagnoseRequest, limit: int) -> api.DiagnoseResponse:
+    try:
+        with admin_service() as gateway:
+            return all_pages(gateway.Diagnose, request, page_size=20, limit=limit)
+    except ClientSettingsError as error:
+        name, detail, remedy = "client settings", "The gateway was not asked.", str(error)
+    except StatusError as error:
+        if error.status in (StatusCode.NOT_FOUND, StatusCode.INVALID_ARGUMENT):
+            raise  # The question was wrong, not the gateway.
+        name, detail = "gateway", error.cause
+        remedy = error.remedy or "Read the gateway's log."
+    check = api.Check(name=name, status=api.CHECK_STATUS_FAILED, detail=detail, remedy=remedy)
+    return api.DiagnoseResponse(checks=[check])
+
+
+def _show_gates(gates: Sequence[api.Gate]) -> None:
+    show_table(
+        ["gate", "state", "requirement"],
+        (
+            [gate.name, ("open", "green") if gate.open else ("closed", "red"), gate.requirement]
+            for gate in gates
+        ),
+    )
+    if closed := [gate for gate in gates if not gate.open]:
+        _show_remedies(f"A call is refused with {closed[0].error}. To do:", closed)
+    else:
+        say()
+        say("A call is allowed.")
+
+
+def _show_remedies(heading: str, faults: Sequence[api.Gate | api.Check]) -> None:
+    if faults:
+        say()
+        say(heading)
+    for fault in faults:
+        say(f"  {fault.name}: {fault.remedy}")

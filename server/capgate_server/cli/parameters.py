@@ -1,0 +1,61 @@
+"""The arguments and options that several commands share."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+
+def not_empty(value: str | None) -> str | None:
+    """For an option that narrows a command, which an unset shell variable must not widen."""
+    if value == "":
+        raise typer.BadParameter("it is empty.")
+    return value
+
+
+Org = Annotated[str, typer.Argument(metavar="ORG", help="The org's id.")]
+Specialist = Annotated[str, typer.Argument(metavar="SPECIALIST", help="The specialist's id.")]
+Tool = Annotated[str, typer.Argument(metavar="TOOL", help="As in `capgate catalog`.")]
+Integration = Annotated[str, typer.Argument(metavar="INTEGRATION", help="As in `capgate catalog`.")]
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OnlyOrg = Annotated[
+    str | None, typer.Option("--org", metavar="ORG", callback=not_empty, help="Only this org.")
+]
+NangoIntegration = Annotated[
+    str,
+    typer.Option(metavar="KEY", help="Nango's integration key, for an org with an app of its own."),
+]
+AllowWorkspaceChange = Annotated[
+    bool,
+    typer.Option("--allow-workspace-change", help="Accept a workspace other than the present one."),
+]
+AllowedTools = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LIST", callback=not_empty, help="Narrow the run: `tool,tool:action`, or `none`."
+    ),
+]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION = re.compile(r"([0-9]{1,5})([smhdw])")
+
+
+def duration(text: str) -> timedelta:
+    if not (parts := _DURATION.fullmatch(text)):
+        raise typer.BadParameter("give a whole number and a unit: 30s, 15m, 2h, 7d or 1w.")
+    return timedelta(seconds=int(parts[1]) * _SECONDS[parts[2]])
+
+
+def time_or_age(text: str) -> datetime:
+    """A time with no offset is in UTC, like every time that the commands print."""
+    if _DURATION.fullmatch(text):
+        return datetime.now(UTC) - duration(text)
+    try:
+        time = datetime.fromisoformat(text)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(
+            "give an ISO time, such as 2026-03-01T09:30Z, or an age, such as 15m, 2h or 7d."
+        ) from None

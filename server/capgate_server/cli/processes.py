@@ -1,0 +1,92 @@
+"""The commands that run a part of capgate in this process."""
+
+from typing import Annotated
+
+import typer
+
+from capgate_server.cli.parameters import Json
+from capgate_server.cli.terminal import say, show_json
+from capgate_server.client import ClientSettings
+
+_MCP_LISTEN = "127.0.0.1:8080"
+
+
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Exit after the first search.")] = False,
+) -> None:
+    """Try a throwaway gateway with a stand-in Slack.
+
+    \b
+    Example:
+      capgate demo --once
+    """
+    from capgate_server.sandbox.demo import run_demo
+
+    run_demo(once)
+
+
+def serve(
+    no_migrate: Annotated[
+        bool, typer.Option("--no-migrate", help="Leave the schema to `capgate migrate`.")
+    ] = False,
+) -> None:
+    """Migrate the database, then run the gateway.
+
+    Its settings are environment variables. Without CAPGATE_DATABASE_URL it runs a private
+    PostgreSQL in its data folder.
+
+    \b
+    Example:
+      CAPGATE_LISTEN=127.0.0.1:50051 capgate serve
+    """
+    from capgate_server import app
+    from capgate_server.settings import load_settings
+
+    app.serve(load_settings(), migrate=not no_migrate)
+
+
+def migrate(as_json: Json = False) -> None:
+    """Bring the database's schema up to date.
+
+    \b
+    Example:
+      capgate migrate && capgate serve --no-migrate
+    """
+    from capgate_server.app import migrate_database
+    from capgate_server.settings import load_settings
+
+    applied = migrate_database(load_settings())
+    if as_json:
+        show_json({"applied": applied})
+    else:
+        say(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
+
+
+def mcp(
+    http: Annotated[
+        bool, typer.Option("--http", help="Serve HTTP; each request brings its own token.")
+    ] = False,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help=f"Where --http listens.  [default: {_MCP_LISTEN}]"),
+    ] = None,
+) -> None:
+    """Offer the gateway's tools over MCP.
+
+    It speaks on standard input and output, as the caller that CAPGATE_TOKEN or CAPGATE_TOKEN_FILE
+    names, unless --http is given.
+
+    \b
+    Example:
+      capgate mcp --http --listen 127.0.0.1:8080
+    """
+    if listen and not http:
+        raise typer.BadParameter("it needs --http.", param_hint="--listen")
+    settings = ClientSettings.from_environment()
+
+    from capgate_server.mcp import run_http, run_stdio
+
+    if http:
+        run_http(settings, listen or _MCP_LISTEN)
+    else:
+        run_stdio(settings)

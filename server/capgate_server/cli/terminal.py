@@ -1,0 +1,91 @@
+"""Writes all output, so that no provider's or caller's text can steer the terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import typer
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from capgate_server.cli.exits import ExitCode
+from capgate_server.text import clean
+
+# Rich cuts or folds what does not fit its width, and a folded id or link cannot be copied.
+_UNBOUNDED_WIDTH = 1_000_000
+
+Cell = str | tuple[str, str]  # Text, or text and its colour.
+
+
+def say(text: str = "") -> None:
+    """Write one line of the result."""
+    typer.echo(_one_line(text))
+
+
+def quote(text: str, prefix: str = "  | ") -> None:
+    """Write text that may have several lines, none of which can pass for one of ours."""
+    for line in clean(text).splitlines():
+        typer.echo(f"{prefix}{line}".rstrip())
+
+
+def note(text: str) -> None:
+    """Write one line that is no part of the result."""
+    typer.echo(_one_line(text), err=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}")
+
+
+def fail(cause: str) -> NoReturn:
+    note(f"Error: {cause}")
+    raise typer.Exit(ExitCode.FAILED)
+
+
+def fail_on_file(problems: Exception) -> NoReturn:
+    """Give each problem a line that begins with its place, which editors can jump to."""
+    for line in str(problems).splitlines():
+        note(line)
+    raise typer.Exit(ExitCode.FAILED)
+
+
+def show_json(value: object) -> None:
+    # Escaping all but ASCII keeps controls from the terminal and loses nothing.
+    typer.echo(json.dumps(value, indent=2, default=plain))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def drawn(cell: Cell) -> Text:
+        text, style = (cell, "") if isinstance(cell, str) else cell
+        return Text.assemble((_one_line(text).expandtabs(1) or "-", style))
+
+    table = Table(box=None, pad_edge=False, header_style=None)
+    for heading in headings:
+        table.add_column(drawn((heading.upper(), "bold")), no_wrap=True)
+    for row in rows:
+        table.add_row(*map(drawn, row))
+    console = Console(width=_UNBOUNDED_WIDTH, height=1)
+    with console.capture() as capture:
+        console.print(table)
+    typer.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def plain(message: Message) -> dict[str, Any]:
+    """The message's JSON form, with every field, named as in the protos."""
+    return MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+
+
+def moment(time: Timestamp) -> str:
+    return f"{time.ToDatetime():%Y-%m-%dT%H:%M:%SZ}" if time.seconds else ""
+
+
+def _one_line(text: str) -> str:
+    return " ".join(clean(text).splitlines())

@@ -1,0 +1,158 @@
+"""The commands that list tools, and that check a declared one without a gateway."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capgate.v1.admin_service_pb2 import CatalogEntry, GetCatalogRequest
+from capgate.v1.errors_pb2 import ToolError
+from capgate.v1.tool_service_pb2 import (
+    CONNECTION_STATE_NEEDS_RECONNECT,
+    Action,
+    ListToolsRequest,
+    Tool,
+)
+from capgate_server.cli.outcomes import show_outcome
+from capgate_server.cli.parameters import Json
+from capgate_server.cli.remote import admin_service, tool_service
+from capgate_server.cli.terminal import (
+    fail,
+    fail_on_file,
+    plain,
+    quote,
+    say,
+    show_json,
+    show_table,
+)
+
+
+def catalog(as_json: Json = False) -> None:
+    """List every tool that the gateway has.
+
+    A setting's first choice is its default.
+
+    \b
+    Example:
+      capgate catalog
+    """
+    with admin_service() as gateway:
+        reply = gateway.GetCatalog(GetCatalogRequest())
+    if as_json:
+        show_json(reply)
+    else:
+        show_table(
+            ["tool", "actions", "integration", "scopes", "settings"], map(_row, reply.entries)
+        )
+
+
+def tools(context: typer.Context, as_json: Json = False) -> None:
+    """List the caller's tools, or check a declared tool.
+
+    Alone, it lists what the caller that CAPGATE_TOKEN names may use now. Parameters in brackets are
+    optional, and --json adds the descriptions and schemas.
+
+    \b
+    Example:
+      capgate tools
+    """
+    if context.invoked_subcommand:
+        return
+    with tool_service() as gateway:
+        reply = gateway.ListTools(ListToolsRequest())
+    if as_json:
+        show_json(reply)
+        return
+    if not reply.tools:
+        say("This caller has no tools. `capgate explain ORG SPECIALIST TOOL` says why.")
+        return
+    show_table(
+        ["tool", "action", "access", "connection", "parameters"],
+        (
+            [
+                tool.name,
+                action.name,
+                "read-only" if action.read_only else "writes",
+                ("needs reconnect", "red")
+                if tool.connection_state == CONNECTION_STATE_NEEDS_RECONNECT
+                else ("active", "green"),
+                _parameters(action),
+            ]
+            for tool in reply.tools
+            for action in tool.actions
+        ),
+    )
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A declared tool.")],
+    reply: Annotated[
+        Path | None, typer.Option(metavar="SAMPLE.json", help="A reply from the provider.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check a tool's file, and show what a model would see.
+
+    It needs no gateway. With --reply, it exits with 1 if no action can read the sample.
+
+    \b
+    Example:
+      capgate tools check github_search.yaml --reply sample.json
+    """
+    from capgate_server.documents import DocumentError
+    from capgate_server.tools.declared.preview import preview
+
+    try:
+        shown = preview(file, reply)
+    except DocumentError as problems:
+        fail_on_file(problems)
+    if as_json:
+        show_json({"tool": shown.tool, "results": shown.results})
+    else:
+        _show_offer(shown.tool)
+        for action, result in shown.results.items():
+            say()
+            say(f"From the sample, {action} returns:")
+            say()
+            show_outcome(result)
+    if shown.results and all(isinstance(each, ToolError) for each in shown.results.values()):
+        fail(f"No action can read {reply}.")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a tool's file, for editors.
+
+    \b
+    Example:
+      capgate tools schema > tool.schema.json
+    """
+    from capgate_server.tools.declared.format import json_schema
+
+    show_json(json_schema())
+
+
+def _row(entry: CatalogEntry) -> list[str]:
+    return [
+        entry.tool.name,
+        ", ".join(action.name for action in entry.tool.actions),
+        entry.integration,
+        ", ".join(entry.scopes),
+        ", ".join(f"{each.name}={'|'.join(each.choices)}" for each in entry.settings),
+    ]
+
+
+def _parameters(action: Action) -> str:
+    shape = plain(action.input_schema)
+    required = shape.get("required", [])
+    optional = sorted(shape.get("properties", {}).keys() - required)
+    return " ".join([*required, *(f"[{name}]" for name in optional)])
+
+
+def _show_offer(tool: Tool) -> None:
+    say(f"Tool {tool.name}")
+    quote(tool.description)
+    for action in tool.actions:
+        say()
+        say(f"Action {action.name} (over MCP: {action.mcp_name})")
+        quote(action.description)
+        show_json(action.input_schema)
