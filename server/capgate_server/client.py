@@ -133,7 +133,7 @@ def _tls_credentials(settings: ClientSettings) -> grpc.ChannelCredentials | None
 
 def _first_key(keys: str) -> str:
     """The first key of the server's own setting: a list of `key` or `name:key`."""
-    return keys.split(",")[0].split(":", 1)[-1].strip()
+    return keys.lstrip(", ").split(",")[0].split(":", 1)[-1].strip()
 
 
 def _bearer(secret: str, setting: str) -> Metadata:

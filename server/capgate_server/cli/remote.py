@@ -18,7 +18,7 @@ from capgate_server.client import ClientSettings, Metadata, open_channel
 DEADLINE_SECONDS = 90
 
 # A gateway that answers UNAVAILABLE gives its own remedy. Only the wording tells gRPC's apart.
-_UNREACHED = re.compile(r"failed to connect|DNS resolution|errors resolving", re.IGNORECASE)
+_UNREACHED = re.compile(r"failed to connect to all addresses|DNS resolution|errors resolving")
 _PREAMBLE = re.compile(r".*last error: [A-Z_]+: (ipv[46]:\S+ )?")
 
 
