@@ -1,0 +1,185 @@
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sysconfig
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from mcp import ClientSession, StdioServerParameters, stdio_client
+
+from capgate_server.sandbox.slack.workspaces import FAKE_KEY
+
+CAPGATE = str(Path(sysconfig.get_path("scripts"), "capgate"))
+ALERT_LINK = "https://acme.slack.example/archives/C0ALERTS/p1772705100000000"
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+
+class Demo:
+    """`capgate demo` as a real process, with a temporary folder of its own."""
+
+    def __init__(self, folder, process):
+        self.folder, self.process, self.output = folder, process, ""
+        self.children = set()
+
+    def wait_until_serving(self):
+        for line in self.process.stdout:
+            self.output += line
+            if line.startswith("Serving on"):
+                return
+        pytest.fail(f"The demo ended early: {self.process.stderr.read()}")
+
+    def wait_for_child(self, name):
+        while name not in self.watch_children():
+            assert self.process.poll() is None
+            time.sleep(0.005)
+
+    def watch_children(self):
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self.process.pid).children(recursive=True)
+            self.children.update(children)
+            return [child.name() for child in children]
+        return []
+
+    def finish(self):
+        """Wait for the end, see that nothing is left, and give the exit code and standard error."""
+        output, errors = self.process.communicate(timeout=60)
+        self.output += output
+        assert not [child for child in self.children if is_alive(child)]
+        assert not list(self.folder.iterdir())
+        return self.process.returncode, errors
+
+    def line(self, part):
+        return next(line for line in self.output.splitlines() if part in line)
+
+    def paste(self, part):
+        """Run a printed command in a bare shell, after the printed exports."""
+        script = "\n".join([*re.findall(r"(?m)^export .*", self.output), self.line(part)])
+        return subprocess.Popen(["/bin/sh", "-c", script], env={"PATH": os.defpath}, **PIPES)
+
+    def run(self, part):
+        with self.paste(part) as shell:
+            output, errors = shell.communicate(timeout=60)
+        return shell.returncode, output + errors
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@contextmanager
+def started(folder, *arguments, **environment):
+    environment = (
+        os.environ | {"TMPDIR": str(folder), "CAPGATE_LISTEN": "127.0.0.1:0"} | environment
+    )
+    with subprocess.Popen([CAPGATE, "demo", *arguments], env=environment, **PIPES) as process:
+        try:
+            yield Demo(folder, process)
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    # The user's own settings are unusable, so the demo works only if it ignores them.
+    own = {"CAPGATE_DATABASE_URL": "x", "CAPGATE_TOOLS_DIR": "/nowhere", "NANGO_PUBLIC_URL": "x"}
+    with started(tmp_path_factory.mktemp("demo"), **own) as demo:
+        demo.wait_until_serving()
+        yield demo
+        demo.watch_children()
+        demo.process.send_signal(signal.SIGINT)
+        assert demo.finish() == (0, "")
+
+
+def test_it_shows_an_alert_a_thread_and_a_redacted_key_but_no_dm(demo):
+    acme, globex = demo.output.split("An agent of the org globex")
+    for shown in ("Deploy failed", ALERT_LINK, "[redacted]", "@cy: A migration locked", "hid: 1."):
+        assert shown in acme
+    assert "wing firmware" in globex
+    assert "wing firmware" not in acme
+    assert FAKE_KEY not in demo.output
+    assert "resigning" not in demo.output
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not on PATH")
+def test_the_grpcurl_command_works_as_pasted(demo):
+    output = subprocess.check_output(demo.line("grpcurl"), shell=True, timeout=60)
+    assert f'"permalink": "{ALERT_LINK}"' in output.decode()
+
+
+async def test_the_mcp_configuration_works_as_pasted(demo):
+    server = json.loads(re.search(r"(?ms)^\{$.*^\}$", demo.output)[0])["mcpServers"]["capgate"]
+    assert Path(server["command"]).is_absolute()
+    async with (
+        stdio_client(StdioServerParameters(**server)) as streams,
+        ClientSession(*streams) as session,
+    ):
+        await session.initialize()
+        result = await session.call_tool("slack_search", {"query": "deploy"})
+    assert ALERT_LINK in [hit["permalink"] for hit in result.structured_content["results"]]
+
+
+@pytest.mark.slow
+def test_the_operators_commands_work_as_pasted(demo):
+    assert demo.run(" explain ")[0] == 1
+    with demo.paste(" connect acme") as connect:
+        link = next(line for line in connect.stdout if "/oauth/connect/" in line).strip()
+        browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with browser.open(link) as page:
+            browser.open(re.search('href="([^"]+)">Allow in Acme', page.read().decode())[1]).close()
+        assert connect.wait(60) == 0
+    assert demo.run(" explain ")[0] == 0
+    code, imported = demo.run(" connection import ")
+    assert (code, "Globex Gliders" in imported) == (0, True)
+    code, audit = demo.run(" audit")
+    assert (code, "slack_thread" in audit) == (0, True)
+
+
+@pytest.mark.slow
+def test_once_ends_by_itself_even_when_the_usual_port_is_taken(tmp_path):
+    with socket.socket() as holder, started(tmp_path, "--once", CAPGATE_LISTEN="") as demo:
+        with suppress(OSError):  # Then something else holds it, which serves as well.
+            holder.bind(("127.0.0.1", 50051))
+            holder.listen()
+        demo.wait_for_child("postgres")
+        assert demo.finish() == (0, "")
+    assert ALERT_LINK in demo.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_repeated_signals_leave_nothing_behind(tmp_path, number):
+    with started(tmp_path) as demo:
+        demo.wait_until_serving()
+        assert "postgres" in demo.watch_children()
+        while demo.process.poll() is None:
+            demo.process.send_signal(number)
+            time.sleep(0.005)
+        assert demo.finish()[1] == ""
+
+
+@pytest.mark.slow
+def test_an_interrupted_start_leaves_nothing_behind(tmp_path):
+    with started(tmp_path) as demo:
+        demo.wait_for_child("initdb")
+        demo.process.send_signal(signal.SIGINT)
+        assert demo.finish() == (130, "")
+
+
+@pytest.mark.slow
+def test_a_chosen_port_that_is_taken_gives_one_clear_line(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        address = f"127.0.0.1:{holder.getsockname()[1]}"
+        with started(tmp_path, CAPGATE_LISTEN=address) as demo:
+            code, errors = demo.finish()
+    assert (code, len(errors.splitlines())) == (1, 1)
+    assert address in errors
