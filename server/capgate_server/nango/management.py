@@ -1,0 +1,157 @@
+"""Nango's management API, limited to the endpoints that return no stored credential."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from time import monotonic
+from typing import Any, TypeVar
+
+from grpc import StatusCode
+from pydantic import AliasPath, BaseModel, Field, ValidationError
+
+from capgate_server.errors import Refusal
+from capgate_server.nango.http import NangoHttp, encode, query_string
+from capgate_server.nango.outcomes import Cause, Fault, Reply, raise_nango_error
+from capgate_server.settings import NangoSettings
+
+_REMEDIES = {
+    Cause.UNSET: "Set both and restart.",
+    Cause.KEY_REFUSED: "Set NANGO_SECRET_KEY to an API key of this Nango.",
+    Cause.KEY_FORBIDDEN: "Give NANGO_SECRET_KEY the scopes that docs/setup.md lists.",
+    Cause.INTEGRATION_MISSING: "Create it in Nango, or name another with --nango-integration.",
+    Cause.CONNECTION_LOST: "Nango no longer has the connection: connect again.",
+    Cause.RATE_LIMITED: "Wait a minute, and raise DEFAULT_RATE_LIMIT_PER_MIN on Nango.",
+    Cause.UNAVAILABLE: "Check that NANGO_SERVER_URL is Nango's API and that it is up; try again.",
+}
+_PASSING = frozenset({Cause.RATE_LIMITED, Cause.UNAVAILABLE})
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+def remedy(fault: Fault) -> str:
+    return _REMEDIES[fault.cause]
+
+
+def as_refusal(fault: Fault) -> Refusal:
+    status = StatusCode.UNAVAILABLE if fault.cause in _PASSING else StatusCode.FAILED_PRECONDITION
+    return Refusal(status, f"{fault.detail}. {remedy(fault)}")
+
+
+class NangoConnection(BaseModel, frozen=True):
+    connection_id: str
+    provider_config_key: str
+    tags: Mapping[str, str] | None = None
+
+
+class _Listing(BaseModel):
+    connections: list[NangoConnection]
+
+
+class _Integration(BaseModel):
+    provider: str = Field(validation_alias=AliasPath("data", "provider"))
+
+
+class _Session(BaseModel):
+    token: str = Field(validation_alias=AliasPath("data", "token"))
+    expires_at: datetime = Field(validation_alias=AliasPath("data", "expires_at"))
+
+
+@dataclass(frozen=True)
+class ConsentLink:
+    url: str
+    expires_at: datetime
+
+
+class Management:
+    def __init__(self, http: NangoHttp, settings: NangoSettings) -> None:
+        self._http = http
+        self._timeout = settings.upstream_timeout_seconds
+        self._public_url = settings.nango_public_url or settings.nango_server_url
+
+    async def rate_limit(self) -> int | None:
+        """Prove the URL and key, and return the requests that Nango allows a minute, if limited."""
+        reply = await self._send("GET", "/connections?limit=1")
+        _read(reply, _Listing)
+        limit = reply.headers.get("x-ratelimit-limit", "")
+        return int(limit) if limit.isdecimal() else None
+
+    async def provider_of(self, key: str) -> str:
+        reply = await self._send("GET", f"/integrations/{encode(key)}")
+        if reply.error.get("code") == "not_found":
+            raise _no_integration(key)
+        return _read(reply, _Integration).provider
+
+    async def consent_link(
+        self, key: str, tags: Mapping[str, str], scopes: Sequence[str], *, as_user: bool
+    ) -> ConsentLink:
+        # Without the empty parameters, whoever holds the link could add scopes through its URL.
+        defaults: dict[str, Any] = {"authorization_params": {}}
+        if as_user:
+            defaults["user_scopes"] = ",".join(scopes)
+        elif scopes:
+            defaults["connection_config"] = {"oauth_scopes_override": ",".join(scopes)}
+        body = {
+            "tags": tags,
+            "allowed_integrations": [key],
+            "integrations_config_defaults": {key: defaults},
+        }
+        reply = await self._send("POST", "/connect/sessions", body)
+        if reply.error.get("code") == "invalid_body":
+            await self.provider_of(key)  # The likely cause, which Nango reports as a bad body.
+        session = _read(reply, _Session)
+        # Nango's own `connect_link` would send the session token to its cloud.
+        query = query_string([("connect_session_token", session.token)])
+        url = f"{self._public_url}/oauth/connect/{encode(key)}{query}"
+        return ConsentLink(url, session.expires_at)
+
+    async def tagged(self, key: str, tags: Mapping[str, str]) -> list[NangoConnection]:
+        """The connections that have all these tags, newest first."""
+        found = await self._list(key, [(f"tags[{name}]", value) for name, value in tags.items()])
+        return [each for each in found if tags.items() <= (each.tags or {}).items()]
+
+    async def find(self, key: str, connection_id: str) -> NangoConnection | None:
+        found = await self._list(key, [("connectionId", connection_id)])
+        return next((each for each in found if each.connection_id == connection_id), None)
+
+    async def retag(self, key: str, connection_id: str, tags: Mapping[str, str]) -> None:
+        """Replace all of a connection's tags."""
+        _succeed(await self._send("PATCH", _target(key, connection_id), {"tags": tags}))
+
+    async def delete(self, key: str, connection_id: str) -> None:
+        try:
+            _succeed(await self._send("DELETE", _target(key, connection_id)))
+        except Fault as fault:
+            if fault.cause not in (Cause.CONNECTION_LOST, Cause.INTEGRATION_MISSING):
+                raise
+
+    async def _list(self, key: str, filters: list[tuple[str, str]]) -> list[NangoConnection]:
+        query = query_string([*filters, ("integrationId", key)])
+        listing = _read(await self._send("GET", f"/connections{query}"), _Listing)
+        # Isolation and deletions rest on these filters, so they are applied here as well.
+        return [each for each in listing.connections if each.provider_config_key == key]
+
+    async def _send(self, method: str, target: str, body: Any = None) -> Reply:
+        reply = await self._http.send(method, target, monotonic() + self._timeout, body=body)
+        raise_nango_error(reply, "API")
+        return reply
+
+
+def _no_integration(key: str) -> Fault:
+    return Fault(Cause.INTEGRATION_MISSING, f'Nango has no integration "{key}"')
+
+
+def _target(key: str, connection_id: str) -> str:
+    return f"/connections/{encode(connection_id)}{query_string([('provider_config_key', key)])}"
+
+
+def _succeed(reply: Reply) -> None:
+    if not (200 <= reply.status < 300 and isinstance(reply.body, dict)):
+        raise Fault(Cause.UNAVAILABLE, f"Nango API HTTP {reply.status} with an unexpected reply")
+
+
+def _read(reply: Reply, shape: type[Shape]) -> Shape:
+    _succeed(reply)
+    try:
+        return shape.model_validate(reply.body)
+    except ValidationError:
+        raise Fault(Cause.UNAVAILABLE, "Nango API gave a reply of an unknown shape") from None

@@ -1,0 +1,88 @@
+"""Calls that Nango makes with a connection's token: proxy requests and actions."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from capgate_server.nango.http import NangoHttp, encode, query_string
+from capgate_server.nango.outcomes import Cause, Fault, Reply, raise_nango_error
+
+
+@dataclass(frozen=True, slots=True)
+class ProxyRequest:
+    """A request to the provider. Its values are plain text, and are encoded here alone."""
+
+    endpoint: str  # Names what the provider rate-limits, whatever the parameters are.
+    method: Literal["GET", "POST"]
+    path: str  # Written by a tool's author, with a {placeholder} for each value.
+    path_values: Mapping[str, str] = field(default_factory=dict)
+    query: Sequence[tuple[str, str]] = ()
+    body: Any = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def target(self) -> str:
+        path = self.path.format_map({name: encode(v) for name, v in self.path_values.items()})
+        if {".", ".."} & set(path.split("/")):
+            raise ValueError("a dot segment would climb out of the path")
+        # Nango rewrites this word wherever it stands in the URL, unless a letter of it is encoded.
+        return f"/proxy{path}{query_string(self.query)}".replace(
+            "connectionConfig", "connection%43onfig"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ActionRequest:
+    endpoint: str  # The action's name.
+    input: Mapping[str, Any]
+
+
+Request = ProxyRequest | ActionRequest
+Send = Callable[[Request, float], Awaitable[Reply]]
+
+_ACTION_ERRORS = {
+    "not_found": Cause.ACTION_MISSING,
+    "disabled_resource": Cause.ACTION_MISSING,
+    "action_script_failure": Cause.ACTION_FAILED,
+    "action_script_runtime_error": Cause.ACTION_FAILED,
+    "invalid_action_input": Cause.ACTION_FAILED,
+    "invalid_action_output": Cause.ACTION_FAILED,
+    "script_http_error": Cause.ACTION_FAILED,
+}
+
+
+def bind(http: NangoHttp, nango_integration: str, connection_id: str) -> Send:
+    """A function that can reach this connection and no other."""
+    routing = {"Provider-Config-Key": nango_integration, "Connection-Id": connection_id}
+    return partial(_send, http, routing)
+
+
+async def _send(
+    http: NangoHttp, routing: dict[str, str], request: Request, deadline: float
+) -> Reply:
+    if isinstance(request, ActionRequest):
+        return await _trigger(http, routing, request, deadline)
+    forwarded = {f"Nango-Proxy-{name}": value for name, value in request.headers.items()}
+    headers = {**forwarded, **routing, "Retries": "0"}
+    reply = await http.send(request.method, request.target, deadline, headers, request.body)
+    raise_nango_error(reply, "proxy")
+    return reply
+
+
+async def _trigger(
+    http: NangoHttp, routing: dict[str, str], request: ActionRequest, deadline: float
+) -> Reply:
+    body = {"action_name": request.endpoint, "input": request.input}
+    reply = await http.send("POST", "/action/trigger", deadline, routing, body)
+    if reply.status == 200:
+        return reply
+    raise_nango_error(reply, "action")
+    match reply.error:
+        case {"code": "script_http_error", "upstream": {"status": int(status)} as upstream} if (
+            400 <= status < 600
+        ):
+            return Reply(status, upstream.get("body"), reply.headers)  # The provider's own answer.
+        case {"code": code} if code in _ACTION_ERRORS:
+            raise Fault(_ACTION_ERRORS[code], f"Nango action HTTP {reply.status}: {code}")
+    raise Fault(Cause.UNAVAILABLE, f"Nango action HTTP {reply.status}")
