@@ -1,0 +1,75 @@
+"""The one query behind every decision: an org, its gates and its connection."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from capgate_server.names import flag_name
+from capgate_server.store.connections import COLUMNS, Connection, connection_from
+from capgate_server.store.database import Database
+
+
+class Question(NamedTuple):
+    org_id: str
+    specialist_id: str
+    tool: str
+    integration: str
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    org_exists: bool
+    suspended: bool
+    specialist_exists: bool
+    flag_enabled: bool
+    permitted: bool
+    has_skill: bool
+    has_binding: bool
+    tool_settings: Mapping[str, Mapping[str, str]]
+    connection: Connection | None
+
+
+# Each subquery has a LIMIT, which keeps it an index lookup however many questions share the query.
+_FACTS = f"""
+SELECT o.flags, o.tool_permissions, o.tool_settings, c.*,
+    (SELECT true FROM suspensions s
+     WHERE s.org_id = q.org_id AND s.tool IN ('', q.tool) LIMIT 1) AS suspended,
+    (SELECT true FROM specialists s
+     WHERE s.org_id = q.org_id AND s.id = q.specialist_id) AS specialist_exists,
+    (SELECT true FROM specialist_skills h
+     JOIN skills s ON s.org_id = h.org_id AND s.name = h.skill
+     WHERE h.org_id = q.org_id AND h.specialist_id = q.specialist_id
+       AND s.published AND q.tool = ANY (s.tools) LIMIT 1) AS has_skill,
+    (SELECT b.published FROM bindings b
+     WHERE b.org_id = q.org_id AND b.specialist_id = q.specialist_id
+       AND b.tool = q.tool) AS has_binding
+FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+    WITH ORDINALITY AS q (org_id, specialist_id, tool, integration, position)
+LEFT JOIN LATERAL (SELECT * FROM orgs WHERE id = q.org_id LIMIT 1) o ON true
+LEFT JOIN LATERAL (
+    SELECT {COLUMNS} FROM connections
+    WHERE org_id = q.org_id AND integration = q.integration LIMIT 1
+) c ON true
+ORDER BY q.position
+"""
+
+
+async def look_up(database: Database, questions: list[Question]) -> list[Facts]:
+    distinct = list(dict.fromkeys(questions))
+    async with database.borrow() as sql:
+        rows = await sql.fetch(_FACTS, *zip(*distinct, strict=True))
+    answers = {
+        question: Facts(
+            org_exists=row["flags"] is not None,
+            suspended=bool(row["suspended"]),
+            specialist_exists=bool(row["specialist_exists"]),
+            flag_enabled=(row["flags"] or {}).get(flag_name(question.tool), False),
+            permitted=question.tool in (row["tool_permissions"] or ()),
+            has_skill=bool(row["has_skill"]),
+            has_binding=bool(row["has_binding"]),
+            tool_settings=row["tool_settings"] or {},
+            connection=connection_from(row) if row["generation"] else None,
+        )
+        for question, row in zip(distinct, rows, strict=True)
+    }
+    return [answers[question] for question in questions]

@@ -1,0 +1,94 @@
+"""The audit's rows: writing, listing and pruning them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+from capgate.v1.admin_service_pb2 import ListAuditEventsRequest
+from capgate.v1.audit_pb2 import AuditEvent
+from capgate_server.names import new_row_id
+from capgate_server.store.database import Sql
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditRow:
+    id: str = field(default_factory=new_row_id)
+    at: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
+    kind: Literal["call", "change", "refusals"]
+    org_id: str
+    specialist_id: str | None = None
+    run_id: str | None = None
+    operator: str | None = None
+    tool: str | None = None
+    action: str | None = None
+    params: Mapping[str, Any] | None = None
+    outcome: str = "ok"
+    error: str | None = None
+    duration_ms: float | None = None
+    returned: Sequence[str] | None = None
+    tool_call_id: str | None = None
+    correlation_id: str | None = None
+    count: int = 1
+
+
+def change(operator: str, org_id: str, action: str, /, **particulars: Any) -> AuditRow:
+    return AuditRow(
+        kind="change", operator=operator, org_id=org_id, action=action, params=particulars
+    )
+
+
+async def write(sql: Sql, *rows: AuditRow) -> None:
+    """Insert rows. One whose id is there already adds to that row's count."""
+    await sql.execute(
+        """
+        INSERT INTO audit SELECT * FROM jsonb_populate_recordset(NULL::audit, $1)
+        ON CONFLICT (id) DO UPDATE SET count = audit.count + excluded.count
+        """,
+        [vars(row) for row in rows],
+    )
+
+
+async def page(
+    sql: Sql, wanted: ListAuditEventsRequest, before: tuple[datetime, str] | None, limit: int
+) -> list[AuditEvent]:
+    # No statement is cached, so each is planned for its values and the unset filters fall away.
+    rows = await sql.fetch(
+        """
+        SELECT id::text, at AS time, 'AUDIT_KIND_' || upper(kind) AS kind, org_id, specialist_id,
+            run_id, operator, tool, action, params, outcome, error, returned, tool_call_id,
+            correlation_id, count, make_interval(secs => duration_ms / 1000) AS duration
+        FROM audit
+        WHERE ($1 = '' OR org_id = $1) AND ($2 = '' OR specialist_id = $2)
+          AND ($3 = '' OR run_id = $3) AND ($4 = '' OR outcome = $4)
+          AND ($5::uuid IS NULL OR id = $5)
+          AND ($6::timestamptz IS NULL OR at >= $6) AND ($7::timestamptz IS NULL OR at < $7)
+          AND ($8::timestamptz IS NULL OR (at, id) < ($8, $9::uuid))
+        ORDER BY at DESC, audit.id DESC LIMIT $10
+        """,
+        wanted.org_id,
+        wanted.specialist_id,
+        wanted.run_id,
+        wanted.outcome,
+        wanted.call_id or None,
+        wanted.start_time.ToDatetime(UTC) if wanted.HasField("start_time") else None,
+        wanted.end_time.ToDatetime(UTC) if wanted.HasField("end_time") else None,
+        *(before or (None, None)),
+        limit,
+    )
+    return [AuditEvent(**dict(row.items())) for row in rows]
+
+
+async def prune(sql: Sql, age: timedelta, limit: int) -> int:
+    """Delete some of the rows past this age. Replicas that prune together take different ones."""
+    status = await sql.execute(
+        """
+        DELETE FROM audit WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM audit WHERE at < now() - $1::interval
+            ORDER BY at LIMIT $2 FOR UPDATE SKIP LOCKED
+        ))
+        """,
+        age,
+        limit,
+    )
+    return int(status.removeprefix("DELETE "))

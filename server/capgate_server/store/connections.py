@@ -1,0 +1,177 @@
+"""Each org's connections, and what calls have learnt about their health."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from asyncpg import Record
+
+from capgate.v1 import tool_service_pb2 as api
+from capgate_server.store.database import Sql
+
+COLUMNS = """
+    org_id, integration, generation::text, nango_integration, connection_id, workspace_id,
+    workspace_name, workspace_url, scopes, broken_by, next_probe_at <= now() AS probe_due, holds,
+    date_part('epoch', now()) AS now, created_at
+"""
+
+
+class NangoId(NamedTuple):
+    nango_integration: str
+    connection_id: str
+
+
+class Workspace(NamedTuple):
+    id: str = ""
+    name: str = ""
+    url: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    """Where an org's token is kept in Nango.
+
+    The "Connection" row of the isolation table in docs/security.md holds for it: per org, resolved
+    only from the authenticated org, token only in Nango.
+    """
+
+    org_id: str
+    integration: str
+    generation: str
+    nango_id: NangoId
+    workspace: Workspace
+    scopes: Sequence[str]
+    broken_by: str | None  # Set while it needs reconnecting.
+    probe_due: bool
+    holds: Mapping[str, float]  # Seconds left, by endpoint, on the database's clock.
+    created_at: datetime
+
+    @property
+    def state(self) -> "api.ConnectionState.ValueType":
+        return (
+            api.CONNECTION_STATE_NEEDS_RECONNECT if self.broken_by else api.CONNECTION_STATE_ACTIVE
+        )
+
+
+def connection_from(row: Record) -> Connection:
+    now = row["now"]
+    return Connection(
+        org_id=row["org_id"],
+        integration=row["integration"],
+        generation=row["generation"],
+        nango_id=NangoId(row["nango_integration"], row["connection_id"]),
+        workspace=Workspace(row["workspace_id"], row["workspace_name"], row["workspace_url"]),
+        scopes=row["scopes"],
+        broken_by=row["broken_by"],
+        probe_due=bool(row["probe_due"]),
+        holds={endpoint: end - now for endpoint, end in row["holds"].items() if end > now},
+        created_at=row["created_at"],
+    )
+
+
+async def get(sql: Sql, org_id: str, integration: str) -> Connection | None:
+    query = f"SELECT {COLUMNS} FROM connections WHERE org_id = $1 AND integration = $2"
+    row = await sql.fetchrow(query, org_id, integration)
+    return connection_from(row) if row else None
+
+
+async def using(sql: Sql, nango_id: NangoId) -> Connection | None:
+    query = f"SELECT {COLUMNS} FROM connections WHERE (nango_integration, connection_id) = ($1, $2)"
+    row = await sql.fetchrow(query, *nango_id)
+    return connection_from(row) if row else None
+
+
+async def page(sql: Sql, org_id: str, after: Sequence[str], limit: int) -> list[Connection]:
+    """Those after an org and integration, of one org or, given "", of all."""
+    rows = await sql.fetch(
+        f"""
+        SELECT {COLUMNS} FROM connections
+        WHERE ($1 = '' OR org_id = $1) AND (org_id, integration) > ($2, $3)
+        ORDER BY org_id, integration LIMIT $4
+        """,
+        org_id,
+        *after,
+        limit,
+    )
+    return list(map(connection_from, rows))
+
+
+async def insert(
+    sql: Sql,
+    org_id: str,
+    integration: str,
+    nango_id: NangoId,
+    workspace: Workspace,
+    scopes: Sequence[str],
+) -> Connection:
+    [row] = await sql.fetch(
+        f"""
+        INSERT INTO connections (org_id, integration, nango_integration, connection_id,
+                                 workspace_id, workspace_name, workspace_url, scopes)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING {COLUMNS}
+        """,
+        org_id,
+        integration,
+        *nango_id,
+        *workspace,
+        scopes,
+    )
+    return connection_from(row)
+
+
+async def delete(sql: Sql, org_id: str, integration: str | None = None) -> list[Connection]:
+    """Delete one of an org's connections, or all."""
+    rows = await sql.fetch(
+        f"""
+        DELETE FROM connections WHERE org_id = $1 AND integration = coalesce($2, integration)
+        RETURNING {COLUMNS}
+        """,
+        org_id,
+        integration,
+    )
+    return list(map(connection_from, rows))
+
+
+async def mark_broken(sql: Sql, connection: Connection, error: str) -> None:
+    await sql.execute(
+        """
+        UPDATE connections SET broken_by = $2, next_probe_at = now() + interval '1 minute'
+        WHERE generation = $1
+        """,
+        connection.generation,
+        error,
+    )
+
+
+async def claim_probe(sql: Sql, connection: Connection) -> bool:
+    """True for one caller a minute, across all replicas."""
+    claimed = await sql.fetchval(
+        """
+        UPDATE connections SET next_probe_at = now() + interval '1 minute'
+        WHERE generation = $1 AND next_probe_at <= now() RETURNING true
+        """,
+        connection.generation,
+    )
+    return bool(claimed)
+
+
+async def heal(sql: Sql, connection: Connection) -> None:
+    await sql.execute(
+        "UPDATE connections SET broken_by = NULL, next_probe_at = NULL WHERE generation = $1",
+        connection.generation,
+    )
+
+
+async def hold(sql: Sql, connection: Connection, endpoint: str, seconds: float) -> None:
+    await sql.execute(
+        """
+        UPDATE connections SET holds = holds || jsonb_build_object(
+            $2::text, greatest((holds ->> $2)::float8, date_part('epoch', now()) + $3)
+        )
+        WHERE generation = $1
+        """,
+        connection.generation,
+        endpoint,
+        seconds,
+    )

@@ -1,0 +1,132 @@
+"""The connection pool, with every use of it bounded in time."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import asyncpg
+
+from capgate_server.errors import StartupError
+
+Sql: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
+
+ADMIN_TIMEOUT_SECONDS = 60.0
+_CONNECT_TIMEOUT_SECONDS = 5.0
+_CANCEL_SECONDS = 0.25
+_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+# The SQLSTATE classes for bad values, broken constraints, size limits and triggers.
+_DATA_CLASSES = ("22", "23", "54", "P0")
+
+
+@dataclass(eq=False)
+class DatabaseError(Exception):
+    """Carries no text of PostgreSQL's, which can quote the values of a row."""
+
+    kind: str
+    caused_by_data: bool = False
+
+
+class Database:
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", timeout: float) -> None:
+        self._pool = pool
+        self.timeout = timeout
+        # Changes that wait for their turn do so here, where they hold no connection.
+        self.change_turn = asyncio.Lock()
+
+    @property
+    def idle(self) -> int:
+        return self._pool.get_idle_size()
+
+    @property
+    def busy(self) -> int:
+        return self._pool.get_size() - self.idle
+
+    @asynccontextmanager
+    async def borrow(self, timeout: float | None = None) -> AsyncIterator[Sql]:
+        """Lend a connection. Never keep it across a call to Nango."""
+        try:
+            async with asyncio.timeout(self.timeout if timeout is None else timeout):
+                sql = await self._pool.acquire()
+                try:
+                    yield sql
+                except asyncio.CancelledError:
+                    # Releasing would wait on a server that may be hung. Give asyncpg a moment to
+                    # cancel the query, then drop the connection.
+                    asyncio.get_running_loop().call_later(_CANCEL_SECONDS, _drop, sql)
+                    raise
+                except BaseException:
+                    await self._pool.release(sql)
+                    raise
+                await self._pool.release(sql)
+        except _ERRORS as error:
+            state = getattr(error, "sqlstate", None) or ""
+            raise DatabaseError(type(error).__name__, state.startswith(_DATA_CLASSES)) from error
+
+    @asynccontextmanager
+    async def transaction(self, timeout: float = ADMIN_TIMEOUT_SECONDS) -> AsyncIterator[Sql]:
+        # asyncpg's own transaction would send a ROLLBACK after a timeout, and wait for it.
+        async with self.borrow(timeout) as sql:
+            await sql.execute("BEGIN")
+            try:
+                yield sql
+            except Exception:
+                with suppress(*_ERRORS):
+                    await sql.execute("ROLLBACK")
+                raise
+            await sql.execute("COMMIT")
+
+    async def answers(self) -> bool:
+        try:
+            async with self.borrow() as sql:
+                await sql.execute("SELECT 1")
+        except DatabaseError:
+            # After a failover the other idle connections are dead too, with nothing to show it.
+            await self._pool.expire_connections()
+            return False
+        return True
+
+
+@asynccontextmanager
+async def open_database(url: str, *, pool_size: int, timeout: float) -> AsyncIterator[Database]:
+    try:
+        pool = await asyncpg.create_pool(
+            url,
+            min_size=1,
+            max_size=pool_size,
+            timeout=_CONNECT_TIMEOUT_SECONDS,
+            statement_cache_size=0,  # Named statements do not survive PgBouncer's transaction mode.
+            server_settings={"application_name": "capgate"},
+            init=_speak_json,
+            reset=_keep_as_it_is,
+        )
+    except (ValueError, OverflowError):
+        raise StartupError(
+            "CAPGATE_DATABASE_URL: should look like postgresql://user:password@host:5432/database, "
+            "with special characters in the password percent-encoded"
+        ) from None
+    except _ERRORS as error:
+        cause = str(error).partition("\n")[0] or "no answer in time"
+        raise StartupError(f"Cannot reach the database (CAPGATE_DATABASE_URL): {cause}") from None
+    try:
+        yield Database(pool, timeout)
+    finally:
+        with suppress(*_ERRORS):
+            await asyncio.wait_for(pool.close(), timeout)
+
+
+def _drop(sql: Sql) -> None:
+    with suppress(asyncpg.InterfaceError):  # It has closed by itself.
+        sql.terminate()
+
+
+async def _speak_json(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    await connection.set_type_codec(
+        "jsonb", schema="pg_catalog", encoder=json.dumps, decoder=json.loads
+    )
+
+
+async def _keep_as_it_is(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    """Connections hold no state, so the pool's reset query would be a wasted round trip."""

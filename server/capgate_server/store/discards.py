@@ -1,0 +1,42 @@
+"""Connections that are out of use and still to be deleted in Nango."""
+
+from collections.abc import Iterable
+
+from capgate_server.store.connections import NangoId
+from capgate_server.store.database import Sql
+
+_THIS_ONE = "(nango_integration, connection_id) = ($1, $2)"
+
+
+async def add(sql: Sql, nango_ids: Iterable[NangoId]) -> list[NangoId]:
+    """Queue those that no org is using and that are not queued yet, and return them."""
+    query = f"""
+        INSERT INTO discards (nango_integration, connection_id)
+        SELECT $1::text, $2::text WHERE NOT EXISTS (SELECT FROM connections WHERE {_THIS_ONE})
+        ON CONFLICT DO NOTHING RETURNING true
+    """
+    return [nango_id for nango_id in nango_ids if await sql.fetchval(query, *nango_id)]
+
+
+async def contains(sql: Sql, nango_id: NangoId) -> bool:
+    return bool(await sql.fetchval(f"SELECT true FROM discards WHERE {_THIS_ONE}", *nango_id))
+
+
+async def claim_due(sql: Sql, limit: int) -> list[NangoId]:
+    """Take some for this replica to retry, and keep the others off them for a while."""
+    rows = await sql.fetch(
+        """
+        UPDATE discards SET retry_at = now() + interval '5 minutes'
+        WHERE (nango_integration, connection_id) IN (
+            SELECT nango_integration, connection_id FROM discards WHERE retry_at <= now()
+            ORDER BY retry_at LIMIT $1 FOR UPDATE SKIP LOCKED
+        )
+        RETURNING nango_integration, connection_id
+        """,
+        limit,
+    )
+    return [NangoId(*row) for row in rows]
+
+
+async def remove(sql: Sql, nango_id: NangoId) -> None:
+    await sql.execute(f"DELETE FROM discards WHERE {_THIS_ONE}", *nango_id)

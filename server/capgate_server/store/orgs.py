@@ -1,0 +1,135 @@
+"""Each org's policy and suspensions, as the API's own messages."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from capgate.v1.orgs_pb2 import Org, Suspension
+from capgate_server.names import slug_key
+from capgate_server.store.database import Database, Sql
+
+_ORGS = """
+SELECT jsonb_build_object(
+    'id', o.id, 'slug', o.slug, 'flags', o.flags, 'tool_permissions', o.tool_permissions,
+    'tool_settings', (
+        SELECT jsonb_object_agg(key, jsonb_build_object('values', value))
+        FROM jsonb_each(o.tool_settings)
+    ),
+    'skills', ARRAY(SELECT to_jsonb(s) - 'org_id' FROM skills s WHERE org_id = o.id ORDER BY name),
+    'specialists', ARRAY(
+        SELECT jsonb_build_object(
+            'id', p.id,
+            'skills', ARRAY(
+                SELECT skill FROM specialist_skills
+                WHERE org_id = o.id AND specialist_id = p.id ORDER BY skill
+            ),
+            'bindings', ARRAY(
+                SELECT jsonb_build_object('tool', tool, 'published', published) FROM bindings
+                WHERE org_id = o.id AND specialist_id = p.id ORDER BY tool
+            )
+        )
+        FROM specialists p WHERE p.org_id = o.id ORDER BY p.id
+    )
+) AS org
+FROM orgs o
+"""
+
+
+@asynccontextmanager
+async def changing(database: Database) -> AsyncIterator[Sql]:
+    """A transaction for an operator's change.
+
+    These are rare and brief, so they take turns: what one has read still holds when it commits.
+    Calls never wait for them.
+    """
+    async with database.change_turn, database.transaction() as sql:
+        await sql.execute("SELECT pg_advisory_xact_lock(hashtext('capgate changes'))")
+        yield sql
+
+
+async def get_many(sql: Sql, org_ids: Sequence[str]) -> list[Org]:
+    return [Org(**row["org"]) for row in await sql.fetch(f"{_ORGS} WHERE id = ANY ($1)", org_ids)]
+
+
+async def page(sql: Sql, after: str, limit: int) -> list[Org]:
+    rows = await sql.fetch(f"{_ORGS} WHERE id > $1 ORDER BY id LIMIT $2", after, limit)
+    return [Org(**row["org"]) for row in rows]
+
+
+async def slug_owners(sql: Sql, orgs: Sequence[Org]) -> dict[str, str]:
+    """The other orgs that hold one of these orgs' slugs, by normalised slug."""
+    rows = await sql.fetch(
+        "SELECT slug_key, id FROM orgs WHERE slug_key = ANY ($1) AND id <> ALL ($2)",
+        [slug_key(org.slug) for org in orgs],
+        [org.id for org in orgs],
+    )
+    return {row["slug_key"]: row["id"] for row in rows}
+
+
+async def permitted_tools(sql: Sql, org_id: str) -> set[str]:
+    """The tools that one org or, given "", any org may use."""
+    query = "SELECT DISTINCT unnest(tool_permissions) FROM orgs WHERE $1 = '' OR id = $1"
+    return {row[0] for row in await sql.fetch(query, org_id)}
+
+
+async def replace(sql: Sql, orgs: Sequence[Org]) -> None:
+    """Write these orgs' policies whole. Their connections and suspensions stay."""
+    await sql.execute(
+        """
+        INSERT INTO orgs SELECT * FROM jsonb_populate_recordset(NULL::orgs, $1)
+        ON CONFLICT (id) DO UPDATE SET
+            slug = excluded.slug, slug_key = excluded.slug_key, flags = excluded.flags,
+            tool_permissions = excluded.tool_permissions, tool_settings = excluded.tool_settings
+        """,
+        [
+            {
+                "id": org.id,
+                "slug": org.slug,
+                "slug_key": slug_key(org.slug),
+                "flags": dict(org.flags),
+                "tool_permissions": sorted(org.tool_permissions),
+                "tool_settings": {t: dict(s.values) for t, s in org.tool_settings.items()},
+            }
+            for org in orgs
+        ],
+    )
+    for table in ("specialists", "skills"):
+        await sql.execute(f"DELETE FROM {table} WHERE org_id = ANY ($1)", [org.id for org in orgs])
+    specialists = [(org.id, each) for org in orgs for each in org.specialists]
+    rows_by_table: dict[str, list[tuple[object, ...]]] = {
+        "skills": [(o.id, s.name, s.published, sorted(s.tools)) for o in orgs for s in o.skills],
+        "specialists": [(org_id, each.id) for org_id, each in specialists],
+        "specialist_skills": [(o, s.id, skill) for o, s in specialists for skill in s.skills],
+        "bindings": [(o, s.id, b.tool, b.published) for o, s in specialists for b in s.bindings],
+    }
+    for table, rows in rows_by_table.items():
+        await sql.copy_records_to_table(table, records=rows)
+
+
+async def delete(sql: Sql, org_id: str) -> None:
+    await sql.execute("DELETE FROM orgs WHERE id = $1", org_id)
+
+
+async def suspensions(sql: Sql, org_id: str) -> list[Suspension]:
+    rows = await sql.fetch(
+        """
+        SELECT tool, reason, operator, created_at AS create_time FROM suspensions
+        WHERE org_id = $1 ORDER BY tool
+        """,
+        org_id,
+    )
+    return [Suspension(**dict(row.items())) for row in rows]
+
+
+async def suspended_among(sql: Sql, org_ids: Sequence[str]) -> list[str]:
+    query = "SELECT DISTINCT org_id FROM suspensions WHERE org_id = ANY ($1) ORDER BY org_id"
+    return [row["org_id"] for row in await sql.fetch(query, org_ids)]
+
+
+async def suspend(sql: Sql, org_id: str, tool: str, reason: str, operator: str) -> bool:
+    query = "INSERT INTO suspensions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true"
+    return bool(await sql.fetchval(query, org_id, tool, reason, operator))
+
+
+async def resume(sql: Sql, org_id: str, tool: str) -> bool:
+    query = "DELETE FROM suspensions WHERE org_id = $1 AND tool = $2 RETURNING true"
+    return bool(await sql.fetchval(query, org_id, tool))

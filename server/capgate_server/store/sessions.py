@@ -1,0 +1,84 @@
+"""Consent and import sessions, kept in the database so that any replica can confirm one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from capgate_server.store.connections import NangoId
+from capgate_server.store.database import Sql
+
+_COLUMNS = """
+    id::text, org_id, integration, nango_integration, scopes, allow_workspace_change, expires_at,
+    reserved_id, generation::text, refusal
+"""
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    org_id: str
+    integration: str
+    nango_integration: str
+    scopes: Sequence[str]
+    allow_workspace_change: bool
+    expires_at: datetime
+    reserved_id: str | None = None
+    generation: str | None = None  # Of the connection that it saved.
+    refusal: str | None = None
+
+    @property
+    def settled(self) -> bool:
+        return bool(self.generation or self.refusal)
+
+
+async def insert(sql: Sql, session: Session) -> None:
+    await sql.execute(
+        """
+        INSERT INTO sessions (id, org_id, integration, nango_integration, scopes,
+                              allow_workspace_change, expires_at, reserved_id)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+        """,
+        session.id,
+        session.org_id,
+        session.integration,
+        session.nango_integration,
+        session.scopes,
+        session.allow_workspace_change,
+        session.expires_at,
+        session.reserved_id,
+    )
+
+
+async def get(sql: Sql, org_id: str, session_id: str) -> Session | None:
+    query = f"SELECT {_COLUMNS} FROM sessions WHERE org_id = $1 AND id = $2"
+    row = await sql.fetchrow(query, org_id, session_id)
+    return Session(**dict(row.items())) if row else None
+
+
+async def reserved(sql: Sql, nango_id: NangoId) -> bool:
+    query = "SELECT true FROM sessions WHERE (nango_integration, reserved_id) = ($1, $2)"
+    return bool(await sql.fetchval(query, *nango_id))
+
+
+async def settle(sql: Sql, session: Session) -> None:
+    await sql.execute(
+        "UPDATE sessions SET generation = $2, refusal = $3, reserved_id = NULL WHERE id = $1",
+        session.id,
+        session.generation,
+        session.refusal,
+    )
+
+
+async def refuse_open(sql: Sql, org_id: str, refusal: str) -> None:
+    await sql.execute(
+        "UPDATE sessions SET refusal = $2 WHERE org_id = $1 AND generation IS NULL", org_id, refusal
+    )
+
+
+async def expired_before(sql: Sql, moment: datetime, limit: int) -> list[Session]:
+    query = f"SELECT {_COLUMNS} FROM sessions WHERE expires_at < $1 ORDER BY random() LIMIT $2"
+    return [Session(**dict(row.items())) for row in await sql.fetch(query, moment, limit)]
+
+
+async def delete(sql: Sql, session: Session) -> None:
+    await sql.execute("DELETE FROM sessions WHERE id = $1", session.id)
