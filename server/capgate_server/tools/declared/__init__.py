@@ -1,0 +1,1 @@
+"""Read tools that are declared in YAML files."""

@@ -1,0 +1,160 @@
+"""The format of a tool file. Its descriptions are what an editor shows."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+import jmespath
+from jmespath.functions import Functions
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}", re.ASCII)
+
+_PATH = re.compile(r"(/([\w.~:@,;=+!*'()$-]|%[0-9A-Fa-f]{2})+)*/?", re.ASCII)
+_HEADER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
+_RESERVED_HEADER = re.compile(
+    r"nango-.*|(proxy-)?authorization|cookie|host|connection|content-length|transfer-encoding"
+    r"|provider-config-key|connection-id|retries|retry-on|decompress|base-url-override"
+    r"|forward-headers-on-redirect|x-async|x-max-retries|x-(http-)?method(-override)?",
+    re.IGNORECASE,
+)
+
+
+def _path(path: str) -> str:
+    if "${" in path or not path or not _PATH.fullmatch(PLACEHOLDER.sub("x", path)):
+        raise ValueError("should be a path such as /items/{id}, with no host, query or ${...}")
+    if {".", ".."} & set(path.lower().replace("%2e", ".").split("/")):
+        raise ValueError("must not hold . or .. as a segment")
+    return path
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError(f'"{name}" is not a header name')
+        if _RESERVED_HEADER.fullmatch(name):
+            raise ValueError(f"{name} is not allowed: it controls Nango, the token or the method")
+        if not re.fullmatch(r"[ -~]+", value) or "${" in value or PLACEHOLDER.search(value):
+            raise ValueError(f"{name} should be fixed ASCII text, with no placeholder")
+    return headers
+
+
+def _expression(expression: str) -> str:
+    try:
+        called = set(_functions(jmespath.compile(expression).parsed))
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise ValueError(f"is not a JMESPath expression ({cause})") from None
+    if unknown := called - Functions.FUNCTION_TABLE.keys():
+        raise ValueError(f"JMESPath has no function {min(unknown)}()")
+    return expression
+
+
+def _functions(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        if node["type"] == "function_expression":
+            yield node["value"]
+        for child in node["children"]:
+            yield from _functions(child)
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]
+Prose = Annotated[str, Field(min_length=1, max_length=2000)]
+Expression = Annotated[str, AfterValidator(_expression)]
+
+
+class _Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class CheckSpec(_Spec):
+    """A GET request to the provider."""
+
+    path: Annotated[str, AfterValidator(_path)]
+    """Below the provider's base URL in Nango. In an action, it may hold {parameters}."""
+    query: dict[str, str] = {}
+    """In an action, values may hold {parameters}. One with an absent parameter is left out."""
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = {}
+    """Fixed headers for the provider, such as an API version."""
+
+
+class RequestSpec(CheckSpec):
+    """A request to the provider, through Nango's proxy."""
+
+    method: Annotated[Literal["GET", "POST"], BeforeValidator(_upper)] = "GET"
+    """POST needs `read_only: true` on the action."""
+    body: dict[str, Any] | None = None
+    """The JSON body of a POST. A value that is exactly "{parameter}" keeps its type."""
+
+    @model_validator(mode="after")
+    def _body_needs_post(self) -> Self:
+        if self.body is not None and self.method != "POST":
+            raise ValueError("only a POST has a body")
+        return self
+
+
+class ResultSpec(_Spec):
+    """What of the provider's reply may leave."""
+
+    records: Expression
+    """JMESPath to the list of records. For a reply that is one object, write "[@]"."""
+    total: Expression | None = None
+    """JMESPath to the provider's count of matches."""
+    fields: Annotated[dict[str, Expression], Field(min_length=1, max_length=50)]
+    """The name of each field that leaves, and its JMESPath within a record."""
+    max_records: int = Field(20, ge=1, le=100)
+    max_chars: int = Field(500, ge=1, le=10_000)
+    """For each text value."""
+
+
+class ActionSpec(_Spec):
+    """One thing that the tool can do."""
+
+    name: Name
+    description: Prose
+    """Written for the model."""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    """A JSON Schema for an object, shown to the model and enforced."""
+    read_only: bool = False
+    """Declares that a POST or a Nango action changes nothing."""
+    request: RequestSpec | None = None
+    nango_action: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,255}$")] | None = None
+    """A Nango action to run in place of a request. The parameters are its input."""
+    result: ResultSpec
+
+    @model_validator(mode="after")
+    def _reads_one_way(self) -> Self:
+        if (self.request is None) == (self.nango_action is None):
+            raise ValueError("needs exactly one of request and nango_action")
+        if self.request and self.request.method == "POST" and not self.read_only:
+            raise ValueError("a POST is allowed only for a search: say so with `read_only: true`")
+        return self
+
+
+class ToolSpec(_Spec):
+    """A read tool for capgate."""
+
+    name: Name
+    """An org's flag for it is <name>_enabled."""
+    description: Prose
+    integration: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64)]
+    """Names the connection that it uses, and by default Nango's integration key."""
+    scopes: list[Annotated[str, Field(pattern=r"^[^\s,]+$")]] = []
+    """What a consent link asks for. By default, the scopes of the integration in Nango."""
+    check: CheckSpec | None = None
+    """A cheap request that must succeed before a connection is saved."""
+    actions: Annotated[list[ActionSpec], Field(min_length=1)]
+
+
+def json_schema() -> dict[str, Any]:
+    """The format for editors, which read an unquoted 20 or true as something other than text."""
+    schema = ToolSpec.model_json_schema()
+    for spec in ("CheckSpec", "RequestSpec"):
+        for key in ("query", "headers"):
+            values = schema["$defs"][spec]["properties"][key]["additionalProperties"]
+            values["type"] = ["string", "number", "boolean"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

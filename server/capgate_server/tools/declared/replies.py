@@ -1,0 +1,69 @@
+"""Reads a provider's reply into the declared records, or into a failure."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jmespath
+
+from capgate.v1 import errors_pb2 as codes
+from capgate_server.errors import Failure
+from capgate_server.nango.outcomes import Reply
+from capgate_server.nango.proxy import Request
+from capgate_server.text import redact
+from capgate_server.tools.declared.format import ResultSpec
+from capgate_server.tools.drafts import Rows
+from capgate_server.tools.provider import RECONNECT_HINT, Provider, not_found, provider_error
+
+_ERROR_CODE = re.compile(r"[A-Za-z][\w.-]{0,63}", re.ASCII)
+_ERROR_CODES = jmespath.compile("[error.code, code, error, error.type, error.status]")
+
+
+async def successful_reply(provider: Provider, request: Request) -> Reply:
+    reply = await provider.call(request)
+    if 200 <= reply.status < 300:
+        return reply
+    detail = f"The provider answered HTTP {reply.status}"
+    if reply.status == 401:
+        code = codes.ERROR_CODE_RECONNECT_REQUIRED
+        raise Failure(code, "provider_unauthorized", RECONNECT_HINT, detail, breaks_connection=True)
+    if reply.status == 403 and "retry-after" in reply.headers:  # As GitHub reports a rate limit.
+        raise provider.rate_limited(request, reply)
+    if reply.status == 403:
+        hint = "An operator must give the connected account the access or scope that this needs."
+        raise Failure(codes.ERROR_CODE_MISCONFIGURED, "provider_forbidden", hint, detail)
+    if reply.status in (404, 410):
+        raise not_found()
+    if 400 <= reply.status < 500 and reply.status != 408:
+        raise provider_error(_error_code(reply) or f"http_{reply.status}", detail)
+    raise provider.unavailable(f"Nango proxy HTTP {reply.status}")
+
+
+def read_rows(spec: ResultSpec, body: Any, unavailable: Callable[[str], Failure]) -> Rows:
+    if body is None:
+        raise unavailable("The provider's reply is not JSON")
+    try:
+        records = jmespath.search(spec.records, body)
+        if not isinstance(records, list):
+            raise unavailable(f"The provider's reply has no list at `{spec.records}`")
+        total = jmespath.search(spec.total, body) if spec.total else None
+        rows = [
+            {name: jmespath.search(expression, record) for name, expression in spec.fields.items()}
+            for record in records[: spec.max_records + 1]  # One more shows that some were cut.
+        ]
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise unavailable("The provider's reply does not fit the tool's expressions") from None
+    counted = re.fullmatch(r"(\d{1,18})(\.0)?", str(total), re.ASCII)
+    return Rows(
+        rows=rows,
+        total=int(counted[1]) if counted else len(records),
+        max_records=spec.max_records,
+        max_chars=spec.max_chars,
+    )
+
+
+def _error_code(reply: Reply) -> str | None:
+    """Only an identifier: a provider's free text is not among the declared fields."""
+    candidates = _ERROR_CODES.search(reply.body) or ()
+    named = (code for code in candidates if isinstance(code, str) and _ERROR_CODE.fullmatch(code))
+    return next(map(redact, named), None)

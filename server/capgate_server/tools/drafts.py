@@ -1,0 +1,46 @@
+"""What a tool returns: provider content that is not yet cleaned, redacted or bounded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Post:
+    text: str
+    channel: str
+    channel_id: str
+    user: str
+    user_id: str
+    real_name: str
+    ts: str
+    thread_ts: str
+    permalink: str
+    ref: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hits:
+    posts: Sequence[Post]
+    total: int
+    words: Sequence[str]  # In lower case. A long text is cut to the part that shows most of them.
+    total_is_partial: bool = False
+    next_page_token: str = ""
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conversation:
+    posts: Sequence[Post]
+    next_page_token: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rows:
+    rows: Sequence[Mapping[str, Any]]
+    total: int
+    max_records: int
+    max_chars: int
+
+
+Draft = Hits | Conversation | Rows

@@ -1,0 +1,95 @@
+"""Turns a model's arguments into the parameters that an action declares."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jsonschema_rs
+from google.protobuf.struct_pb2 import Struct, Value
+
+from capgate.v1.errors_pb2 import ERROR_CODE_INVALID_ARGUMENT
+from capgate_server.errors import Failure
+from capgate_server.tools.release import MAX_EXACT_INTEGER
+
+MAX_NESTING = 16
+
+
+def invalid_parameter(name: str, problem: str) -> Failure:
+    hint = f"Correct the parameter `{name[:64]}` and call again: {problem}."
+    return Failure(ERROR_CODE_INVALID_ARGUMENT, "invalid_params", hint)
+
+
+def _plain(name: str, value: Value, depth: int) -> Any:
+    """A Struct holds every number as a double, so make whole numbers whole again."""
+    kind = value.WhichOneof("kind")
+    if kind == "number_value":
+        number = value.number_value
+        return int(number) if number.is_integer() and abs(number) < MAX_EXACT_INTEGER else number
+    if kind in ("struct_value", "list_value") and depth >= MAX_NESTING:
+        raise invalid_parameter(name, f"parameters may be nested at most {MAX_NESTING} deep")
+    if kind == "struct_value":
+        return {key: _plain(name, v, depth + 1) for key, v in value.struct_value.fields.items()}
+    if kind == "list_value":
+        return [_plain(name, item, depth + 1) for item in value.list_value.values]
+    return getattr(value, kind) if kind and kind != "null_value" else None
+
+
+class Parameters:
+    """A JSON Schema, compiled once.
+
+    A `forgiving` parameter is never refused: a whole number is brought within its bounds, and
+    anything else that does not fit becomes the default.
+    """
+
+    def __init__(self, schema: Mapping[str, Any], forgiving: Collection[str] = ()) -> None:
+        self.schema = schema
+        self._rules: Mapping[str, Any] = schema.get("properties", {})
+        self._forgiving = forgiving
+        self._validator = jsonschema_rs.validator_for(dict(schema), mask="it", offline=True)
+
+    def declared_in(self, params: Struct) -> dict[str, Any]:
+        """The arguments that the schema names, not yet checked against it."""
+        arguments = {name: _plain(name, value, 1) for name, value in params.fields.items()}
+        return {name: arguments[name] for name in self._rules if name in arguments}
+
+    def read(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        params = {}
+        for name, rule in self._rules.items():
+            value = arguments.get(name)
+            if name in self._forgiving:
+                value = _nearest(value, rule)
+            if (value := _declared(name, value, rule)) is not None:
+                params[name] = value
+        try:
+            self._validator.validate(params)
+        except jsonschema_rs.ValidationError as error:
+            name = ".".join(map(str, error.instance_path)) or getattr(error.kind, "property", "")
+            raise invalid_parameter(name or "params", error.message[:200]) from None
+        return params
+
+
+def _declared(name: str, value: Any, rule: Any) -> Any:
+    """Apply defaults and drop unknown keys, at every depth. A null counts as absent."""
+    rule = rule if isinstance(rule, dict) else {}
+    if value is None:
+        return rule.get("default")
+    if isinstance(value, float) and not abs(value) < MAX_EXACT_INTEGER:
+        raise invalid_parameter(name, "a number must be finite and below 2^53, or it loses digits")
+    if isinstance(value, list):
+        return [_declared(name, item, rule.get("items")) for item in value]
+    if not isinstance(value, dict):
+        return value
+    rules = rule.get("properties") or dict.fromkeys(value)
+    fields = {key: _declared(name, value.get(key), inner) for key, inner in rules.items()}
+    return {key: field for key, field in fields.items() if field is not None}
+
+
+def _nearest(value: Any, rule: Mapping[str, Any]) -> Any:
+    if "enum" in rule:
+        choice = value.strip().lower() if isinstance(value, str) else None
+        return choice if choice in rule["enum"] else None
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+        return min(max(int(number), rule["minimum"]), rule["maximum"])
+    except (TypeError, ValueError, OverflowError):
+        return None

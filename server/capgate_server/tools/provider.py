@@ -1,0 +1,100 @@
+"""A tool's handle on the caller's connection, and the failures that every provider shares."""
+
+from collections.abc import Mapping
+from time import monotonic
+
+from capgate.v1 import errors_pb2 as codes
+from capgate_server.errors import Failure
+from capgate_server.nango.outcomes import Cause, Fault, Reply
+from capgate_server.nango.proxy import Request, Send
+
+RECONNECT_HINT = "An operator must reconnect this org's account with `capgate connect`."
+
+# Any other cause makes the tool unavailable.
+_FAULTS = {
+    Cause.CONNECTION_LOST: (codes.ERROR_CODE_RECONNECT_REQUIRED, "connection_lost", RECONNECT_HINT),
+    Cause.RATE_LIMITED: (
+        codes.ERROR_CODE_RATE_LIMITED,
+        "nango_rate_limited",
+        "Wait, then call again; if it recurs, an operator must raise Nango's rate limit.",
+    ),
+    Cause.INTEGRATION_MISSING: (
+        codes.ERROR_CODE_MISCONFIGURED,
+        "nango_integration_missing",
+        "An operator must create this connection's integration in Nango.",
+    ),
+    Cause.KEY_FORBIDDEN: (
+        codes.ERROR_CODE_MISCONFIGURED,
+        "nango_key_forbidden",
+        "An operator must give the gateway's Nango key the scope for this request.",
+    ),
+    Cause.ACTION_MISSING: (
+        codes.ERROR_CODE_MISCONFIGURED,
+        "nango_action_missing",
+        "An operator must deploy and enable this action, on an edition of Nango that runs actions.",
+    ),
+    Cause.ACTION_FAILED: (
+        codes.ERROR_CODE_PROVIDER_ERROR,
+        "nango_action_failed",
+        "Check the parameters; if they are right, an operator must read the action's log in Nango.",
+    ),
+}
+
+
+def not_found() -> Failure:
+    """The same whether the thing is missing or hidden, so that the answer betrays neither."""
+    hint = "There is no such item that you may read: search again and use what that returns."
+    return Failure(codes.ERROR_CODE_NOT_FOUND, "not_found", hint)
+
+
+def unavailable(tool: str, detail: str) -> Failure:
+    hint = "Try again shortly or go on without it; if it lasts, an operator must look into it."
+    return Failure(codes.ERROR_CODE_UNAVAILABLE, f"{tool}_unavailable", hint, detail)
+
+
+def provider_error(error: str, detail: str = "") -> Failure:
+    hint = "The provider refused this request: change it, or tell the user that it failed."
+    return Failure(codes.ERROR_CODE_PROVIDER_ERROR, error, hint, detail)
+
+
+class Provider:
+    """Serves one call, and remembers for the gateway what that call met."""
+
+    def __init__(self, tool: str, send: Send, deadline: float, holds: Mapping[str, float]) -> None:
+        self._tool = tool
+        self._send = send
+        self._deadline = deadline
+        self._holds = holds
+        self.exchanges: list[tuple[float, float]] = []  # When each began and ended.
+        self.new_hold: tuple[str, float] | None = None
+
+    async def call(self, request: Request) -> Reply:
+        """The provider's reply. Nango's own errors, and any rate limit, are raised as Failures."""
+        if wait := self._holds.get(request.endpoint):
+            raise _rate_limited(wait)
+        began = monotonic()
+        try:
+            reply = await self._send(request, self._deadline)
+        except Fault as fault:
+            if fault.cause not in _FAULTS:
+                raise self.unavailable(fault.detail) from None
+            lost = fault.cause is Cause.CONNECTION_LOST
+            raise Failure(*_FAULTS[fault.cause], fault.detail, fault.retry_after, lost) from None
+        finally:
+            self.exchanges.append((began, monotonic()))
+        if reply.status == 429:
+            raise self.rate_limited(request, reply)
+        return reply
+
+    def rate_limited(self, request: Request, reply: Reply) -> Failure:
+        """Also has every replica hold this connection's calls to the same endpoint."""
+        self.new_hold = request.endpoint, reply.retry_after
+        return _rate_limited(reply.retry_after)
+
+    def unavailable(self, detail: str) -> Failure:
+        return unavailable(self._tool, detail)
+
+
+def _rate_limited(seconds: float) -> Failure:
+    hint = "The provider is limiting this org's requests: wait, then call again."
+    return Failure(codes.ERROR_CODE_RATE_LIMITED, "ratelimited", hint, retry_after=seconds)

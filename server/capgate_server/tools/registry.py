@@ -1,0 +1,28 @@
+"""Every tool that this gateway has."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+
+from capgate_server.documents import DocumentError
+from capgate_server.errors import StartupError
+from capgate_server.tools.slack import SLACK_TOOLS
+from capgate_server.tools.tool import Tool
+
+BUILT_IN = SLACK_TOOLS
+
+Registry = Mapping[str, Tool]  # In order of name.
+
+
+def load_registry(tools_dir: Path | None) -> Registry:
+    tools = [*BUILT_IN, *(_declared(tools_dir) if tools_dir else ())]
+    return MappingProxyType({tool.name: tool for tool in sorted(tools, key=lambda t: t.name)})
+
+
+def _declared(tools_dir: Path) -> Iterable[Tool]:
+    from capgate_server.tools.declared.loading import load_directory
+
+    try:
+        return load_directory(tools_dir, BUILT_IN)
+    except DocumentError as error:
+        raise StartupError("; ".join(str(error).splitlines())) from None

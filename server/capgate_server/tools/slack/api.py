@@ -1,0 +1,126 @@
+"""Calls Slack's Web API, and says what each of its errors means."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from capgate.v1 import errors_pb2 as codes
+from capgate_server.errors import Failure
+from capgate_server.nango.proxy import ProxyRequest
+from capgate_server.text import safe
+from capgate_server.tools.provider import RECONNECT_HINT, Provider, not_found, provider_error
+from capgate_server.tools.slack.fields import Json, object_at, objects_at, text_at
+
+USER_TOKEN_HINT = (
+    "A user token (xoxp) is needed: an operator must remove the bot scopes from the Slack app and "
+    "from its integration in Nango, then connect again."
+)
+_ADMIN_HINT = "A Slack admin or the token's owner must allow this access in the workspace."
+_GONE_HINT = "Slack has withdrawn this method: an operator must upgrade or use `backend: realtime`."
+
+_DEAD_TOKEN = frozenset({"token_revoked", "account_inactive", "invalid_auth", "token_expired"})
+_RATE_LIMITED = frozenset({"ratelimited", "rate_limited"})
+_TRANSIENT = frozenset(
+    {
+        "assistant_search_context_disabled",
+        "fatal_error",
+        "internal_error",
+        "org_login_required",  # Despite its name, this and the next mean a migration under way.
+        "team_added_to_org",
+        "request_timeout",
+        "service_unavailable",
+    }
+)
+_NOT_FOUND = frozenset(
+    {
+        "channel_is_limited_access",
+        "channel_not_found",
+        "context_channel_not_found",
+        "method_not_supported_for_channel_type",
+        "not_in_channel",
+        "thread_not_found",
+    }
+)
+_MISCONFIGURED = {
+    "not_allowed_token_type": USER_TOKEN_HINT,
+    "is_bot": USER_TOKEN_HINT,
+    "user_is_bot": USER_TOKEN_HINT,
+    "not_authed": "No token reached Slack: an operator must check the connection in Nango.",
+    "team_access_not_granted": "An operator must connect a token for one workspace.",
+    "enterprise_is_restricted": "An operator must connect a token for one workspace.",
+    "feature_not_enabled": "An operator must use a Slack app that may call real-time search.",
+    "method_deprecated": _GONE_HINT,
+    "deprecated_endpoint": _GONE_HINT,
+    "unknown_method": _GONE_HINT,
+    "access_denied": _ADMIN_HINT,
+    "accesslimited": _ADMIN_HINT,
+    "ekm_access_denied": _ADMIN_HINT,
+    "no_permission": _ADMIN_HINT,
+    "two_factor_setup_required": _ADMIN_HINT,
+}
+# For the hint, when Slack does not say which scope it needs.
+_SCOPES = {
+    "search.messages": "search:read",
+    "assistant.search.context": "search:read.public",
+    "conversations.info": "channels:read",
+    "conversations.history": "channels:history",
+    "conversations.replies": "channels:history",
+}
+_SCOPE_LIST = re.compile(r"[a-z_.:,]{1,200}")
+_MAX_CURSOR_CHARS = 1000
+
+
+async def get(provider: Provider, method: str, **arguments: str | int) -> Json:
+    query = [(name, str(value)) for name, value in arguments.items() if value != ""]
+    return await _call(provider, ProxyRequest(method, "GET", f"/{method}", query=query))
+
+
+async def post(provider: Provider, method: str, body: Mapping[str, Any]) -> Json:
+    given = {name: value for name, value in body.items() if value != ""}
+    return await _call(provider, ProxyRequest(method, "POST", f"/{method}", body=given))
+
+
+def listed(provider: Provider, node: Json, key: str) -> list[Json]:
+    """A list that the reply must have. Without it, "nothing found" would be a guess."""
+    if not isinstance(node.get(key), list):
+        raise provider.unavailable(f"Slack's reply has no list of {key}")
+    return objects_at(node, key)
+
+
+def next_cursor(reply: Json) -> str:
+    cursor = text_at(object_at(reply, "response_metadata"), "next_cursor")
+    return cursor if len(cursor) <= _MAX_CURSOR_CHARS else ""
+
+
+async def _call(provider: Provider, request: ProxyRequest) -> Json:
+    reply = await provider.call(request)
+    body: Json = reply.body if isinstance(reply.body, dict) else {}
+    if body.get("ok") is True and reply.status == 200:
+        return body
+    if body.get("ok") is not False or reply.status >= 500:
+        raise provider.unavailable(f"Nango proxy HTTP {reply.status}")
+    error = text_at(body, "error")
+    if error in _RATE_LIMITED:
+        raise provider.rate_limited(request, reply)
+    if error in _TRANSIENT:
+        raise provider.unavailable(f"Slack answered {error}")
+    if error == "missing_scope":
+        raise _missing_scope(text_at(body, "needed"), request.endpoint)
+    raise _failure(error)
+
+
+def _failure(error: str) -> Failure:
+    if error in _DEAD_TOKEN:
+        code = codes.ERROR_CODE_RECONNECT_REQUIRED
+        return Failure(code, error, RECONNECT_HINT, breaks_connection=True)
+    if error in _MISCONFIGURED:
+        return Failure(codes.ERROR_CODE_MISCONFIGURED, error, _MISCONFIGURED[error])
+    if error in _NOT_FOUND:
+        return not_found()
+    return provider_error(" ".join(safe(error, 100).split()) or "unknown_error")
+
+
+def _missing_scope(needed: str, method: str) -> Failure:
+    scope = needed if _SCOPE_LIST.fullmatch(needed) else _SCOPES.get(method, "that it needs")
+    hint = f"An operator must add the scope {scope} to the Slack app, then reconnect it."
+    return Failure(codes.ERROR_CODE_RECONNECT_REQUIRED, "missing_scope", hint)

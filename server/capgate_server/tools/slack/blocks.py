@@ -1,0 +1,70 @@
+"""Renders Block Kit as plain text. Whatever is unknown or malformed renders as nothing."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from capgate_server.tools.slack.fields import Json, number_at, objects_at, text_at
+from capgate_server.tools.slack.markup import Markup, date, link, unescape
+
+_MAX_DEPTH = 12
+
+# For each container: what joins its parts, and the keys that hold them.
+_CONTAINERS = {
+    "alert": ("\n", ("text",)),
+    "card": ("\n", ("title", "subtitle", "body")),
+    "carousel": ("\n", ("elements",)),
+    "context": (" ", ("elements",)),
+    "header": ("\n", ("text",)),
+    "image": ("\n", ("title", "alt_text")),
+    "markdown": ("\n", ("text",)),
+    "plan": ("\n", ("title", "tasks")),
+    "rich_text": ("\n", ("elements",)),
+    "rich_text_preformatted": ("", ("elements",)),
+    "rich_text_quote": ("", ("elements",)),
+    "rich_text_section": ("", ("elements",)),
+    "section": ("\n", ("text", "fields")),
+    "task_card": ("\n", ("title", "details", "output")),
+    "video": ("\n", ("title", "description", "alt_text")),
+}
+_LEAVES: dict[str, Callable[[Json, Markup], str]] = {
+    "broadcast": lambda node, _: f"@{text_at(node, 'range')}",
+    "channel": lambda node, markup: markup.mention("#", text_at(node, "channel_id")),
+    "color": lambda node, _: text_at(node, "value"),
+    "date": lambda node, _: date(node.get("timestamp"), text_at(node, "fallback")),
+    "emoji": lambda node, _: f":{text_at(node, 'name')}:",
+    "link": lambda node, _: link(text_at(node, "url"), text_at(node, "text")),
+    "mrkdwn": lambda node, markup: markup.render(text_at(node, "text")),
+    "plain_text": lambda node, _: unescape(text_at(node, "text")),
+    "raw_number": lambda node, _: text_at(node, "text"),
+    "raw_text": lambda node, _: text_at(node, "text"),
+    "text": lambda node, _: text_at(node, "text"),
+    "user": lambda node, markup: markup.mention("@", text_at(node, "user_id")),
+    "usergroup": lambda node, markup: markup.mention("@", text_at(node, "usergroup_id")),
+}
+
+
+def render_block(node: Any, markup: Markup, depth: int = 0) -> str:
+    if isinstance(node, str):
+        return node
+    if not isinstance(node, dict) or depth > _MAX_DEPTH:
+        return ""
+    kind = text_at(node, "type")
+    if kind in _LEAVES:
+        return _LEAVES[kind](node, markup)
+
+    def each(parts: Any) -> Iterable[str]:
+        listed = parts if isinstance(parts, list) else [parts]
+        return (render_block(part, markup, depth + 1) for part in listed)
+
+    if kind in _CONTAINERS:
+        separator, keys = _CONTAINERS[kind]
+        texts = [text for key in keys for text in each(node.get(key)) if text]
+        return separator.join(dict.fromkeys(texts) if kind in ("image", "video") else texts)
+    if kind == "table" and isinstance(rows := node.get("rows"), list):
+        return "\n".join(" | ".join(each(row)) for row in rows)
+    if kind == "rich_text_list":
+        first = (number_at(node, "offset") or 0) % 10**6 + 1
+        items = enumerate(each(objects_at(node, "elements")), first)
+        ordered = node.get("style") == "ordered"
+        return "\n".join(f"{number}. {item}" if ordered else f"• {item}" for number, item in items)
+    return ""

@@ -1,0 +1,131 @@
+"""The `slack_channel_search` tool: searches one channel that the org's Slack bot is in."""
+
+from capgate_server.text import safe
+from capgate_server.tools.drafts import Hits
+from capgate_server.tools.parameters import Parameters
+from capgate_server.tools.provider import not_found
+from capgate_server.tools.slack import api, integrations, realtime
+from capgate_server.tools.slack.fields import Json, object_at, text_at
+from capgate_server.tools.slack.markup import date
+from capgate_server.tools.slack.posts import is_message, read_history_post, read_post
+from capgate_server.tools.slack.queries import COUNT, QUERY, words_of
+from capgate_server.tools.slack.visibility import Privacy, privacy_of
+from capgate_server.tools.tool import Action, Invocation, Tool
+
+ACTION_TOKEN = "x-slack-action-token"
+
+_HISTORY_WINDOW = 200
+_REALTIME_LIMIT = 20
+_SCOPES = (
+    "channels:read",
+    "channels:history",
+    "groups:read",
+    "groups:history",
+    "search:read.public",
+)
+
+
+async def _search(call: Invocation) -> Hits:
+    channel = await _joined_channel(call)
+    if action_token := call.metadata.get(ACTION_TOKEN):
+        return await _search_at_slack(call, channel, action_token)
+    return await _rank_history(call, channel)
+
+
+async def _joined_channel(call: Invocation) -> Json:
+    channel_id = call.params["channel_id"]
+    reply = await api.get(call.provider, "conversations.info", channel=channel_id)
+    channel = object_at(reply, "channel")
+    is_channel = channel.get("is_channel") is True or channel.get("is_group") is True
+    direct = privacy_of({"channel": channel}) is Privacy.DIRECT
+    if channel.get("id") != channel_id or not is_channel or direct:
+        raise not_found()
+    # Slack shows a private channel only to its members, and may then leave `is_member` out.
+    if channel.get("is_member", channel.get("is_private")) is not True:
+        raise not_found()
+    return channel
+
+
+async def _search_at_slack(call: Invocation, channel: Json, action_token: str) -> Hits:
+    # The modifier makes the most of Slack's 20 hits. The model's own could add channels to it, so
+    # only the filter confines the result.
+    hits, cursor = await realtime.fetch(
+        call.provider,
+        query=f"{call.params['query']} in:<#{channel['id']}>",
+        action_token=action_token,
+        context_channel_id=channel["id"],
+        channel_types=["private_channel" if channel.get("is_private") else "public_channel"],
+        limit=_REALTIME_LIMIT,
+    )
+    kept = [hit for hit in hits if hit["channel"]["id"] == channel["id"]]
+    return Hits(
+        posts=[read_post(hit, {}) for hit in kept[: call.params["count"]]],
+        total=len(kept),
+        total_is_partial=bool(cursor and kept),
+        words=words_of(call.params["query"]),
+        hint="" if kept else "Nothing matched in this channel. Try fewer or different words.",
+    )
+
+
+async def _rank_history(call: Invocation, channel: Json) -> Hits:
+    reply = await api.get(
+        call.provider, "conversations.history", channel=channel["id"], limit=_HISTORY_WINDOW
+    )
+    window = list(filter(is_message, api.listed(call.provider, reply, "messages")))
+    has_more = bool(reply.get("has_more")) or len(window) > _HISTORY_WINDOW
+    del window[_HISTORY_WINDOW:]
+    words = words_of(call.params["query"])
+    scored = []
+    for message in window:
+        post = read_history_post(message, channel, call.workspace_url)
+        text = safe(post.text).lower()  # So that a query cannot probe a redacted secret.
+        if score := sum(word in text for word in words):
+            scored.append((score, post))
+    scored.sort(key=lambda pair: -pair[0])  # Stable, so the newest of equals stays first.
+    since = date(text_at(window[-1], "ts").partition(".")[0], "") if window else ""
+    reach = f"only the latest {len(window)} messages" if has_more else "the channel's history"
+    return Hits(
+        posts=[post for _, post in scored[: call.params["count"]]],
+        total=len(scored),
+        total_is_partial=has_more,
+        words=words,
+        hint=f"Searched {reach}{since and f', back to {since}'}, but not the replies in threads.",
+    )
+
+
+SLACK_CHANNEL_SEARCH = Tool(
+    name="slack_channel_search",
+    description="Search one Slack channel that the bot is in.",
+    integration=integrations.BOT,
+    scopes=lambda _: _SCOPES,
+    metadata=(ACTION_TOKEN,),
+    actions=(
+        Action(
+            name="search",
+            mcp_name="slack_channel_search",
+            description=(
+                "Search one Slack channel that the organisation's bot is a member of. Read-only. "
+                "Use a few plain words with no modifiers; messages with more of them come first. "
+                "It may cover only recent messages: the result's hint says how far back it looked."
+            ),
+            returns=Hits,
+            run=_search,
+            parameters=Parameters(
+                {
+                    "type": "object",
+                    "required": ["channel_id", "query"],
+                    "properties": {
+                        "channel_id": {
+                            "type": "string",
+                            "description": "The channel's id, such as C0123ABCD. Not its name.",
+                            "pattern": "^[A-Z][A-Z0-9]{1,31}$",
+                        },
+                        "query": QUERY | {"description": "A few plain words."},
+                        "count": COUNT,
+                    },
+                },
+                forgiving=("count",),
+            ),
+        ),
+    ),
+)

@@ -1,0 +1,25 @@
+"""Reads Slack's JSON, in which any key may be absent, null or of another type."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def text_at(node: Json, key: str) -> str:
+    value = node.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def object_at(node: Json, key: str) -> Json:
+    value = node.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def objects_at(node: Json, key: str) -> list[Json]:
+    value = node.get(key)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def number_at(node: Json, key: str) -> int | None:
+    value = node.get(key)
+    return value if type(value) is int else None

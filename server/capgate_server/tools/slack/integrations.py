@@ -1,0 +1,33 @@
+"""Slack's two kinds of connection, which never stand in for each other."""
+
+from functools import partial
+
+from capgate.v1.errors_pb2 import ERROR_CODE_MISCONFIGURED
+from capgate_server.errors import Failure
+from capgate_server.text import safe
+from capgate_server.tools.provider import Provider, provider_error
+from capgate_server.tools.slack import api
+from capgate_server.tools.slack.fields import text_at
+from capgate_server.tools.tool import Account, Integration
+
+_BOT_TOKEN_HINT = "A bot token (xoxb) is needed: connect a Slack app that has bot scopes."
+
+
+async def _identify(provider: Provider, *, bot: bool) -> Account:
+    identity = await api.post(provider, "auth.test", {})
+    if bool(identity.get("bot_id")) != bot:
+        hint = _BOT_TOKEN_HINT if bot else api.USER_TOKEN_HINT
+        raise Failure(ERROR_CODE_MISCONFIGURED, "not_allowed_token_type", hint)
+    account = Account(*(safe(text_at(identity, key), 200) for key in ("team_id", "team", "url")))
+    if not account.workspace_id:
+        raise provider.unavailable("Slack's reply names no workspace")
+    return account
+
+
+async def _revoke(provider: Provider) -> None:
+    if not (await api.get(provider, "auth.revoke")).get("revoked"):
+        raise provider_error("not_revoked")
+
+
+USER = Integration("slack_search", True, partial(_identify, bot=False), _revoke)
+BOT = Integration("slack", False, partial(_identify, bot=True), _revoke)

@@ -1,0 +1,68 @@
+"""Turns Slack's markup into words, and leaves everything else as it was written."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from capgate_server.tools.slack.fields import Json, object_at, text_at
+
+_TAG = re.compile(r"<([^<>|\s]++)(?:\|([^<>]*+))?>|<(!date\^[^<>|]*+)(?:\|([^<>]*+))?>")
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?://)?")
+_BROADCASTS = frozenset({"here", "channel", "everyone"})
+_MAX_NAME_CHARS = 100  # A name is repeated at each mention, so its length must be bounded.
+
+
+def unescape(text: str) -> str:
+    """Slack escapes only these three. Search adds marks for highlights and between blocks."""
+    if "&" in text:
+        text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+    if not text.isascii():
+        text = text.replace("\ue000", "").replace("\ue001", "").replace("\ue005", "\n")
+    return text
+
+
+def link(url: str, label: str) -> str:
+    scheme = _SCHEME.match(url)
+    if label in (url, url[scheme.end() :] if scheme else url):
+        return label  # Slack made the link out of what the person typed.
+    return f"{label} ({url})" if label and url else label or url
+
+
+def date(epoch: object, fallback: str) -> str:
+    try:
+        return fallback or f"{datetime.fromtimestamp(int(str(epoch)), UTC):%Y-%m-%d %H:%M} UTC"
+    except (ValueError, OverflowError, OSError):
+        return ""
+
+
+@dataclass
+class Markup:
+    """Renders one message. A label seen once also names the same id where it has no label."""
+
+    users: Json
+    labels: dict[str, str] = field(default_factory=dict)
+
+    def render(self, text: str) -> str:
+        return unescape(_TAG.sub(self._tag, text) if "<" in text else text)
+
+    def mention(self, sign: str, target: str, label: str = "") -> str:
+        if label := label.removeprefix(sign):
+            self.labels[target] = label
+            return sign + label
+        name = self.labels.get(target) or text_at(object_at(self.users, target), "name")
+        return sign + (name[:_MAX_NAME_CHARS] or target)
+
+    def _tag(self, match: re.Match[str]) -> str:
+        target, label = match[1] or match[3], match[2] or match[4] or ""
+        if target[0] in "@#":
+            return self.mention(target[0], target[1:], label)
+        if target[0] != "!":
+            return link(target, label) if label or _SCHEME.match(target) else match[0]
+        command, _, rest = target[1:].partition("^")
+        if command in _BROADCASTS:
+            return f"@{command}"
+        if command == "subteam":
+            return self.mention("@", rest, label)
+        if command == "date":
+            return date(rest.partition("^")[0], label) or match[0]
+        return label or match[0]

@@ -1,0 +1,69 @@
+"""Search through `assistant.search.context`, where Slack itself applies the visibility."""
+
+from typing import Any
+
+from capgate_server.tools.provider import Provider
+from capgate_server.tools.slack import api
+from capgate_server.tools.slack.fields import Json, object_at
+from capgate_server.tools.slack.posts import is_message, read_post
+from capgate_server.tools.slack.queries import open_page_token
+from capgate_server.tools.slack.search_messages import Page
+from capgate_server.tools.slack.visibility import CHANNEL_TYPES, VISIBLE, Privacy, privacy_of
+from capgate_server.tools.tool import Invocation
+
+SCOPES = {
+    "public": ("search:read.public",),
+    "channels": ("search:read.public", "search:read.private"),
+    "everything": (
+        "search:read.public",
+        "search:read.private",
+        "search:read.mpim",
+        "search:read.im",
+    ),
+}
+
+
+async def search(call: Invocation, visibility: str, purpose: str) -> Page:
+    earlier, cursor = open_page_token(call, purpose, ["0", ""])
+    hits, cursor = await fetch(
+        call.provider,
+        query=call.params["query"],
+        channel_types=CHANNEL_TYPES[visibility],
+        limit=call.params["count"],
+        sort=call.params["sort"],
+        sort_dir=call.params["sort_dir"],
+        cursor=cursor,
+    )
+    # These hits have no flags, so each counts as the most private kind that was asked for.
+    privacy = VISIBLE[visibility][-1]
+    if privacy is not Privacy.DIRECT:
+        hits = [hit for hit in hits if privacy_of(hit) is not Privacy.DIRECT]
+    posts = [read_post(hit, {}, call.seal, privacy) for hit in hits[: call.params["count"]]]
+    total = int(earlier) + len(posts)
+    goes_on = bool(cursor and total)
+    return Page(posts, total, goes_on, [str(total), cursor] if goes_on else ())
+
+
+async def check(provider: Provider, visibility: str) -> None:
+    await fetch(provider, query="capgate", channel_types=CHANNEL_TYPES[visibility], limit=1)
+
+
+async def fetch(provider: Provider, **arguments: Any) -> tuple[list[Json], str]:
+    """The hits, in the shape that `search.messages` gives them, and the next cursor."""
+    wanted = {"content_types": ["messages"], "include_bots": True, "include_message_blocks": True}
+    reply = await api.post(provider, "assistant.search.context", arguments | wanted)
+    hits = [
+        {
+            "channel": {"id": found.get("channel_id"), "name": found.get("channel_name")},
+            "user": found.get("author_user_id"),
+            "username": found.get("author_name"),
+            "user_profile": {"real_name": found.get("author_name")},
+            "ts": found.get("message_ts"),
+            "thread_ts": found.get("thread_ts"),
+            "permalink": found.get("permalink"),
+            "text": found.get("content"),
+            "blocks": found.get("blocks"),
+        }
+        for found in api.listed(provider, object_at(reply, "results"), "messages")
+    ]
+    return list(filter(is_message, hits)), api.next_cursor(reply)

@@ -1,0 +1,115 @@
+"""Search through `search.messages`, which returns DMs too and so must be filtered and refilled.
+
+Slack allows about 20 searches a minute for a workspace. A first page therefore asks for exactly
+`count`, and makes one wide request only to replace hidden hits. Later pages are cut from wide
+requests, which cost no more of that allowance.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from capgate_server.tools.drafts import Post
+from capgate_server.tools.provider import Provider
+from capgate_server.tools.slack import api
+from capgate_server.tools.slack.fields import Json, number_at, object_at, text_at
+from capgate_server.tools.slack.posts import is_message, read_post
+from capgate_server.tools.slack.queries import open_page_token
+from capgate_server.tools.slack.visibility import VISIBLE, channel_of, privacy_of
+from capgate_server.tools.tool import Invocation
+
+SCOPES = dict.fromkeys(VISIBLE, ("search:read",))
+
+_WIDE = 100
+_LAST_PAGE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    posts: Sequence[Post]
+    total: int
+    total_is_partial: bool
+    next: Sequence[str] = ()  # What the next page's token must carry.
+
+
+@dataclass(frozen=True, slots=True)
+class _Batch:
+    visible: list[Json]
+    users: Json
+    any_hidden: bool
+    slack_total: int | None
+    slack_has_more: bool
+
+
+async def search(call: Invocation, visibility: str, purpose: str) -> Page:
+    # A position counts visible hits only, so hidden ones leave no trace in a token.
+    position = open_page_token(call, purpose, ["1", "0", "0", ""])
+    (number, shown, earlier), last_shown = map(int, position[:3]), position[3]
+    count = call.params["count"]
+
+    narrow = not last_shown and visibility != "public"
+    batch = await _fetch(call, visibility, count if narrow else _WIDE, number)
+    if narrow and batch.any_hidden and batch.slack_has_more:
+        narrow, batch = False, await _fetch(call, visibility, _WIDE, number)
+
+    start = _resume(batch.visible, shown, last_shown)
+    hits = batch.visible[start : start + count]
+    end = start + len(hits)
+    found = earlier + len(batch.visible)
+    goes_on = batch.slack_has_more and bool(batch.visible)
+    following: tuple[object, ...] = ()
+    if end < len(batch.visible) or (narrow and goes_on):
+        following = number, end, earlier, _fingerprint(batch.visible[end - 1])
+    elif goes_on and number < _LAST_PAGE:
+        following = number + 1, 0, found, _fingerprint(batch.visible[-1])
+
+    # Slack's total counts hidden hits, so it is passed on only while none has been met.
+    none_hidden = not batch.any_hidden and earlier == (number - 1) * _WIDE
+    trusted = visibility == "everything" or (visibility == "channels" and none_hidden)
+    return Page(
+        posts=[read_post(hit, batch.users, call.seal, privacy_of(hit)) for hit in hits],
+        total=batch.slack_total if trusted and batch.slack_total is not None else found,
+        total_is_partial=batch.slack_has_more and found > 0 and not trusted,
+        next=list(map(str, following)),
+    )
+
+
+async def check(provider: Provider, visibility: str) -> None:
+    await api.get(provider, "search.messages", query="capgate", count=1)
+
+
+async def _fetch(call: Invocation, visibility: str, size: int, number: int) -> _Batch:
+    reply = await api.get(
+        call.provider,
+        "search.messages",
+        query=call.params["query"],
+        count=size,
+        sort=call.params["sort"],
+        sort_dir=call.params["sort_dir"],
+        page=number if number > 1 else "",
+    )
+    messages = object_at(reply, "messages")
+    hits = list(filter(is_message, api.listed(call.provider, messages, "matches")))
+    visible = [hit for hit in hits if privacy_of(hit) in VISIBLE[visibility]]
+    total = number_at(messages, "total")
+    pages = number_at(object_at(messages, "paging"), "pages")
+    return _Batch(
+        visible=visible,
+        users=object_at(reply, "users"),
+        any_hidden=len(visible) < len(messages["matches"]),
+        slack_total=total,
+        slack_has_more=number < pages if pages is not None else (total or 0) > number * size,
+    )
+
+
+def _resume(visible: list[Json], shown: int, last_shown: str) -> int:
+    """Go on after the last hit shown, even if messages posted or deleted since have moved it."""
+    if not last_shown:
+        return 0
+    ends = [end for end, hit in enumerate(visible, 1) if _fingerprint(hit) == last_shown]
+    return min(ends, key=lambda end: abs(end - shown), default=shown)
+
+
+def _fingerprint(hit: Json) -> str:
+    identity = text_at(channel_of(hit), "id") + text_at(hit, "ts")
+    return f"{zlib.crc32(identity.encode(errors='replace')):08x}"

@@ -1,0 +1,81 @@
+"""What a tool is, and what it is given to work with."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from capgate_server.tools.drafts import Draft
+from capgate_server.tools.parameters import Parameters
+from capgate_server.tools.provider import Provider
+from capgate_server.tools.sealing import Seal
+
+OrgSettings = Mapping[str, Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A per-org choice under `tool_settings`. The first one is the default."""
+
+    tool: str
+    name: str
+    choices: tuple[str, ...]
+
+    def read(self, settings: OrgSettings) -> str:
+        return settings.get(self.tool, {}).get(self.name, self.choices[0])
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """All that an action sees: no org id, no connection id and no Nango key."""
+
+    params: Mapping[str, Any]
+    provider: Provider
+    seal: Seal
+    settings: OrgSettings
+    workspace_url: str
+    metadata: Mapping[str, str]  # Only the keys that the tool asks for.
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    mcp_name: str
+    description: str
+    parameters: Parameters
+    returns: type[Draft]
+    run: Callable[[Invocation], Awaitable[Draft]]
+    read_only: bool = True
+
+
+class Account(NamedTuple):
+    """What a provider says about whose token it is."""
+
+    workspace_id: str
+    workspace_name: str
+    workspace_url: str
+
+
+@dataclass(frozen=True)
+class Integration:
+    """One kind of connection. Its functions raise a Failure whose hint is the remedy."""
+
+    name: str
+    user_token: bool = False  # Ask for Slack's user scopes, not the app's.
+    identify: Callable[[Provider], Awaitable[Account]] | None = None
+    revoke: Callable[[Provider], Awaitable[None]] | None = None
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    integration: Integration
+    actions: tuple[Action, ...]
+    scopes: Callable[[OrgSettings], Sequence[str]]
+    # A cheap request that shows that a connection can serve this tool.
+    check: Callable[[Provider, OrgSettings], Awaitable[object]] | None = None
+    settings: tuple[Setting, ...] = ()
+    metadata: tuple[str, ...] = ()
+
+    def action(self, name: str) -> Action | None:
+        return next((action for action in self.actions if action.name == name), None)
