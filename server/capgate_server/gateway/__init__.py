@@ -1,0 +1,1 @@
+"""One tool call: its limits, its gates, its execution and its audit."""

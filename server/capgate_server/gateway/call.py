@@ -1,0 +1,89 @@
+"""One call: what came in, how long it may take, and what is learnt on the way."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any
+
+from capgate.v1.errors_pb2 import ErrorCode
+from capgate.v1.tool_service_pb2 import ExecuteToolRequest
+from capgate_server.errors import Failure
+from capgate_server.gateway.caller import Caller
+from capgate_server.names import new_row_id
+from capgate_server.store.audit import AuditRow
+from capgate_server.text import safe
+from capgate_server.tools.release import Trimmer
+
+_FAILED = {
+    code: name.removeprefix("ERROR_CODE_").lower() for name, code in ErrorCode.items() if code
+}
+OUTCOMES = ("ok", "cancelled", *_FAILED.values())
+
+_MAX_LABEL_CHARS = 128
+_MAX_PARAM_CHARS = 1000
+_MAX_PARAMS_CHARS = 2000
+_MAX_PARAMS_DEPTH = 3
+_NO_DEADLINE_SECONDS = 86_400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Deadlines:
+    """Both fall short of the caller's own, so that it gets a typed error and not a timeout."""
+
+    work: float  # For the lookup and the provider. It leaves time for the audit.
+    reply: float
+
+    @classmethod
+    def within(cls, seconds: float | None) -> "Deadlines":
+        seconds = _NO_DEADLINE_SECONDS if seconds is None else seconds
+        end = monotonic() + seconds
+        return cls(work=end - min(0.5, seconds * 0.3), reply=end - min(0.15, seconds * 0.1))
+
+
+@dataclass(slots=True)
+class Call:
+    caller: Caller
+    request: ExecuteToolRequest
+    metadata: Mapping[str, str]
+    deadlines: Deadlines
+    id: str = field(default_factory=new_row_id)
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    began: float = field(default_factory=monotonic)
+    # Filled in as the call goes on.
+    params: Mapping[str, Any] = field(default_factory=dict)
+    exchanges: Sequence[tuple[float, float]] = ()
+    returned: Sequence[str] = ()
+    failure: Failure | None = None
+    cancelled: bool = False
+
+    @property
+    def outcome(self) -> str:
+        if self.failure:
+            return _FAILED[self.failure.code]
+        return "cancelled" if self.cancelled else "ok"
+
+    def audit_row(self) -> AuditRow:
+        trimmer = Trimmer(_MAX_PARAM_CHARS, _MAX_PARAMS_CHARS)
+        return AuditRow(
+            id=self.id,
+            at=self.at.isoformat(),
+            kind="call",
+            org_id=self.caller.org_id,
+            specialist_id=self.caller.specialist_id,
+            run_id=self.caller.run_id,
+            tool=label(self.request.tool),
+            action=label(self.request.action),
+            params=trimmer.trim(self.params, _MAX_PARAMS_DEPTH),
+            outcome=self.outcome,
+            error=self.failure.error if self.failure else None,
+            duration_ms=round((monotonic() - self.began) * 1000, 3),
+            returned=self.returned,
+            tool_call_id=label(self.request.tool_call_id),
+            correlation_id=label(self.request.correlation_id),
+        )
+
+
+def label(text: str) -> str:
+    """A caller's free text, fit for a row, a log or a trace."""
+    return text and safe(text, _MAX_LABEL_CHARS)

@@ -1,0 +1,141 @@
+"""Executes and lists tools for an authenticated caller."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+
+import structlog
+
+from capgate.v1 import errors_pb2 as codes
+from capgate.v1 import tool_service_pb2 as api
+from capgate_server.errors import Failure
+from capgate_server.gateway.audit import Audit
+from capgate_server.gateway.call import Call, Deadlines
+from capgate_server.gateway.caller import Caller
+from capgate_server.gateway.connection_health import watching
+from capgate_server.gateway.gates import closed_gates
+from capgate_server.gateway.limits import OrgLimits
+from capgate_server.nango import proxy
+from capgate_server.nango.http import NangoHttp
+from capgate_server.store.access import Facts, Question
+from capgate_server.store.batching import Batcher
+from capgate_server.store.database import Database, DatabaseError
+from capgate_server.tools.describing import describe
+from capgate_server.tools.provider import Provider
+from capgate_server.tools.registry import Registry
+from capgate_server.tools.release import release, tool_error
+from capgate_server.tools.sealing import Sealer
+from capgate_server.tools.tool import Action, Invocation, Tool
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Gateway:
+    registry: Registry
+    limits: OrgLimits
+    database: Database
+    facts: Batcher[Question, Facts]
+    nango: NangoHttp
+    sealer: Sealer
+    audit: Audit
+    upstream_timeout: float
+    on_finished: Callable[[Call], None]
+    on_limited: Callable[[str], None]
+
+    async def execute(self, call: Call) -> api.ExecuteToolResponse:
+        """Always a result or a ToolError, and a result only once its audit row is committed."""
+        org_id = call.caller.org_id
+        if refusal := self.limits.enter(org_id):
+            self.on_limited(refusal.error)
+            return _failed(self.audit.count_refusal(org_id, refusal.error), refusal)
+        try:
+            try:
+                response = await self._run(call)
+            except asyncio.CancelledError:
+                call.cancelled = True
+                self.audit.post(call)
+                raise
+            except Exception as error:
+                call.failure = _as_failure(error, call)
+            await self.audit.commit(call)
+        except DatabaseError as error:
+            call.failure = _as_failure(error, call)
+        finally:
+            self.limits.leave(org_id)
+            self.on_finished(call)
+        return _failed(call.id, call.failure) if call.failure else response
+
+    async def list_tools(self, caller: Caller, deadlines: Deadlines) -> api.ListToolsResponse:
+        tools = self.registry.values()
+        listing = api.ListToolsResponse()
+        answers = await self.facts.ask([_question(caller, t) for t in tools], deadlines.reply)
+        for tool, facts in zip(tools, answers, strict=True):
+            allowed = [
+                a for a in tool.actions if not closed_gates(facts, caller, tool.name, a.name)
+            ]
+            if allowed and facts.connection:
+                listing.tools.append(describe(tool, allowed))
+                listing.tools[-1].connection_state = facts.connection.state
+        return listing
+
+    async def _run(self, call: Call) -> api.ExecuteToolResponse:
+        caller = call.caller
+        tool, action = self._find(call.request.tool, call.request.action)
+        call.params = action.parameters.declared_in(call.request.params)
+
+        [facts] = await self.facts.ask([_question(caller, tool)], call.deadlines.work)
+        if closed := closed_gates(facts, caller, tool.name, action.name):
+            raise closed[0].failure()
+        connection = facts.connection
+        assert connection is not None  # The last gate.
+
+        params = action.parameters.read(call.params)
+        deadline = min(call.deadlines.work, monotonic() + self.upstream_timeout)
+        send = proxy.bind(self.nango, *connection.nango_id)
+        provider = Provider(tool.name, send, deadline, connection.holds)
+        call.exchanges = provider.exchanges
+        invocation = Invocation(
+            params=params,
+            provider=provider,
+            seal=self.sealer.bound_to(caller.org_id, caller.specialist_id, connection.generation),
+            settings=facts.tool_settings,
+            workspace_url=connection.workspace.url,
+            metadata={key: call.metadata[key] for key in tool.metadata if key in call.metadata},
+        )
+        async with watching(self.database, connection, provider, call.deadlines.reply):
+            draft = await action.run(invocation)
+
+        response, call.returned = release(draft)
+        response.call_id = call.id
+        return response
+
+    def _find(self, tool_name: str, action_name: str) -> tuple[Tool, Action]:
+        if (tool := self.registry.get(tool_name)) is None:
+            hint = "There is no such tool: use one of those that you were offered."
+            raise Failure(codes.ERROR_CODE_UNKNOWN_TOOL, "unknown_tool", hint)
+        if (action := tool.action(action_name)) is None:
+            hint = f"Use one of this tool's actions: {', '.join(a.name for a in tool.actions)}."
+            raise Failure(codes.ERROR_CODE_UNKNOWN_TOOL, "unknown_action", hint)
+        return tool, action
+
+
+def _question(caller: Caller, tool: Tool) -> Question:
+    return Question(caller.org_id, caller.specialist_id, tool.name, tool.integration.name)
+
+
+def _failed(call_id: str, failure: Failure) -> api.ExecuteToolResponse:
+    return api.ExecuteToolResponse(call_id=call_id, error=tool_error(failure))
+
+
+def _as_failure(error: Exception, call: Call) -> Failure:
+    if isinstance(error, Failure):
+        return error.with_traceback(None)  # Its frames would keep the provider's reply alive.
+    if isinstance(error, DatabaseError):
+        detail = f"The database is unavailable ({error.kind})"
+    else:
+        log.exception("call_crashed", call_id=call.id)
+        detail = "The gateway met an internal error"
+    hint = "Try again shortly; if it lasts, an operator must check the gateway and its database."
+    return Failure(codes.ERROR_CODE_UNAVAILABLE, "gateway_unavailable", hint, detail)

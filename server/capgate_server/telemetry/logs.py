@@ -1,0 +1,60 @@
+"""One JSON object a line, on standard error."""
+
+import logging
+import sys
+import traceback
+from time import monotonic
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from capgate_server.gateway.call import Call, label
+
+log = structlog.get_logger()
+
+
+def configure_logs(level: str) -> None:
+    stamps: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        _exception_without_its_text,
+    ]
+    render = structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[*stamps, render],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    # Below warnings, libraries log URLs and headers.
+    libraries = logging.StreamHandler()
+    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=stamps))
+    logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
+
+
+def log_call(call: Call) -> None:
+    failure = call.failure
+    log.info(
+        "call",
+        call_id=call.id,
+        correlation_id=label(call.request.correlation_id),
+        tool_call_id=label(call.request.tool_call_id),
+        org_id=call.caller.org_id,
+        specialist_id=call.caller.specialist_id,
+        run_id=call.caller.run_id,
+        tool=label(call.request.tool),
+        action=label(call.request.action),
+        outcome=call.outcome,
+        duration_ms=round((monotonic() - call.began) * 1000, 1),
+        **({"error": failure.error, "detail": failure.detail} if failure else {}),
+    )
+
+
+def _exception_without_its_text(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    """An exception's text can quote a query or a message. Its type and its place cannot."""
+    if info := event.pop("exc_info", None):
+        kind, _, frames = info if isinstance(info, tuple) else sys.exc_info()
+        event["exception"] = getattr(kind, "__name__", None)
+        event["stack"] = [f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(frames)]
+    return event

@@ -1,0 +1,86 @@
+"""Prometheus metrics. Every label takes its values from a fixed set."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from time import monotonic
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    start_http_server,
+)
+
+from capgate_server.errors import StartupError
+from capgate_server.gateway.call import OUTCOMES, Call
+from capgate_server.settings import split_address
+from capgate_server.store.database import Database
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_REFUSALS = (
+    "invalid_argument",
+    "org_calls_per_minute",
+    "org_max_in_flight",
+    "permission_denied",
+    "replica_full",
+    "too_large",
+    "unauthenticated",
+    "unavailable",
+)
+
+
+class Metrics:
+    def __init__(self, tools: Collection[str], database: Database) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        counter = partial(Counter, namespace="capgate", registry=self.registry)
+        gauge = partial(Gauge, namespace="capgate", registry=self.registry)
+        histogram = partial(
+            Histogram, namespace="capgate", registry=self.registry, buckets=_BUCKETS
+        )
+
+        self.in_flight = gauge("in_flight", "ToolService requests under way.")
+        self.database_up = gauge("database_up", "Whether the database answered its last check.")
+        self.audit_commit = histogram("audit_commit_seconds", "Time to commit a batch of rows.")
+        self._gateway = histogram(
+            "gateway_seconds", "A call's time outside Nango and the provider."
+        )
+        pool = gauge("database_connections", "Connections in the pool.", ["state"])
+        pool.labels("busy").set_function(lambda: database.busy)
+        pool.labels("idle").set_function(lambda: database.idle)
+
+        # Every series starts at zero, so that a rate over it sees the first event too.
+        self._tools = tools
+        calls = counter("calls", "Admitted calls; a ToolError counts here.", ["tool", "outcome"])
+        provider = histogram("provider_seconds", "A call's time in Nango and beyond.", ["tool"])
+        refusals = counter("refusals", "Requests refused before they became calls.", ["reason"])
+        self._calls = {(t, o): calls.labels(t, o) for t in (*tools, "unknown") for o in OUTCOMES}
+        self._provider = {tool: provider.labels(tool) for tool in tools}
+        self._refusals = {reason: refusals.labels(reason) for reason in _REFUSALS}
+
+    def count_call(self, call: Call) -> None:
+        tool = call.request.tool if call.request.tool in self._tools else "unknown"
+        upstream = sum(ended - began for began, ended in call.exchanges)
+        self._calls[tool, call.outcome].inc()
+        self._gateway.observe(monotonic() - call.began - upstream)
+        if call.exchanges:
+            self._provider[tool].observe(upstream)
+
+    def count_refusal(self, reason: str) -> None:
+        self._refusals[reason].inc()
+
+    @contextmanager
+    def served_at(self, address: str) -> Iterator[str]:
+        host, port = split_address(address)
+        try:
+            server, _ = start_http_server(port, host, self.registry)
+        except OSError as error:
+            raise StartupError(f"Cannot serve metrics on {address}: {error.strerror}") from None
+        try:
+            yield f"{address.rpartition(':')[0]}:{server.server_port}"
+        finally:
+            server.shutdown()
+            server.server_close()
