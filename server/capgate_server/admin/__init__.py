@@ -1,0 +1,1 @@
+"""An operator's work on policy: applying, switching, listing, explaining and diagnosing."""

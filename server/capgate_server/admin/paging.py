@@ -1,0 +1,54 @@
+"""Pages for operators' lists. A token holds the sort key of the last item shown."""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from grpc import StatusCode
+
+from capgate_server.errors import Refusal
+
+Item = TypeVar("Item")
+
+
+class Paged(Protocol):
+    page_size: int
+    page_token: str
+
+
+@dataclass(frozen=True)
+class Page:
+    size: int
+    after: Sequence[str]  # Empty strings for the first page.
+
+    @classmethod
+    def of(cls, request: Paged, key_parts: int, default: int = 50, most: int = 500) -> "Page":
+        if request.page_size < 0:
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "page_size must not be negative.")
+        after = [""] * key_parts
+        if request.page_token:
+            try:
+                after = base64.urlsafe_b64decode(request.page_token).decode().split(" ")
+            except ValueError:
+                raise bad_token() from None
+        if len(after) != key_parts or (request.page_token and not all(after)):
+            raise bad_token()
+        return cls(min(request.page_size or default, most), after)
+
+    @property
+    def limit(self) -> int:
+        """One more than is shown, to learn whether there is a next page."""
+        return self.size + 1
+
+    def cut(
+        self, items: list[Item], key: Callable[[Item], Sequence[str]]
+    ) -> tuple[list[Item], str]:
+        if len(items) <= self.size:
+            return items, ""
+        last = " ".join(key(items[self.size - 1]))
+        return items[: self.size], base64.urlsafe_b64encode(last.encode()).decode()
+
+
+def bad_token() -> Refusal:
+    return Refusal(StatusCode.INVALID_ARGUMENT, "page_token is not one that this list gave.")

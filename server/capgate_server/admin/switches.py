@@ -1,0 +1,60 @@
+"""Opens or closes one thing at a time: a flag, a tool permission or a suspension."""
+
+from grpc import StatusCode
+
+from capgate.v1 import admin_service_pb2 as api
+from capgate_server.admin.applying import save
+from capgate_server.errors import Refusal
+from capgate_server.names import flag_name
+from capgate_server.operation import Operation, existing_org, unknown
+from capgate_server.store import orgs
+from capgate_server.text import safe
+
+MAX_REASON_CHARS = 500
+
+
+async def set_flag(op: Operation, request: api.SetFlagRequest) -> api.SetFlagResponse:
+    if request.flag not in (flags := [flag_name(tool) for tool in op.registry]):
+        raise Refusal(StatusCode.INVALID_ARGUMENT, f"flag: {unknown('flag', request.flag, flags)}")
+    async with orgs.changing(op.database) as sql:
+        org = await existing_org(sql, request.org_id)
+        org.flags[request.flag] = request.enabled
+        return api.SetFlagResponse(changes=await save(op, sql, "set_flag", [org]))
+
+
+async def set_tool_permission(
+    op: Operation, request: api.SetToolPermissionRequest
+) -> api.SetToolPermissionResponse:
+    async with orgs.changing(op.database) as sql:
+        org = await existing_org(sql, request.org_id)
+        if request.tool in org.tool_permissions:  # Even if its file has since been removed.
+            org.tool_permissions.remove(request.tool)
+        else:
+            op.tool(request.tool)
+        if request.permitted:
+            org.tool_permissions.append(request.tool)
+        changes = await save(op, sql, "set_tool_permission", [org])
+    return api.SetToolPermissionResponse(changes=changes)
+
+
+async def suspend(op: Operation, request: api.SuspendRequest) -> api.SuspendResponse:
+    if request.tool:
+        op.tool(request.tool)  # A misspelt kill switch would look as if it had worked.
+    reason = safe(request.reason, MAX_REASON_CHARS)
+    # It does not take its turn among the changes, so that a long apply cannot delay it.
+    async with op.database.transaction() as sql:
+        await existing_org(sql, request.org_id)
+        if changed := await orgs.suspend(sql, request.org_id, request.tool, reason, op.operator):
+            await op.record(sql, request.org_id, "suspend", tool=request.tool, reason=reason)
+    return api.SuspendResponse(changed=changed)
+
+
+async def resume(op: Operation, request: api.ResumeRequest) -> api.ResumeResponse:
+    async with op.database.transaction() as sql:
+        await existing_org(sql, request.org_id)
+        if changed := await orgs.resume(sql, request.org_id, request.tool):
+            await op.record(sql, request.org_id, "resume", tool=request.tool)
+        elif request.tool:
+            op.tool(request.tool)
+        remaining = await orgs.suspensions(sql, request.org_id)
+    return api.ResumeResponse(changed=changed, remaining=remaining)

@@ -1,0 +1,127 @@
+"""Finds what a session has made in Nango, checks it, and settles the session once.
+
+A session's outcome is committed before anything is deleted. Of confirmations that race, the first
+to commit decides, and the others report its outcome.
+"""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from uuid import UUID
+
+from grpc import StatusCode
+
+from capgate.v1 import admin_service_pb2 as api
+from capgate.v1 import connections_pb2 as states
+from capgate.v1.connections_pb2 import ConnectionTarget
+from capgate_server.errors import Refusal
+from capgate_server.onboarding.checking import vet
+from capgate_server.onboarding.discarding import GRACE, delete_in_nango, discard, made_by
+from capgate_server.onboarding.saving import as_message, switch_to
+from capgate_server.onboarding.targets import Target, resolve, unmet
+from capgate_server.operation import Operation
+from capgate_server.store import connections, orgs, sessions
+from capgate_server.store.connections import NangoId, Workspace
+from capgate_server.store.database import Sql
+from capgate_server.store.sessions import Session
+
+_MAX_MATCHES = 5
+
+
+async def confirm_connection(
+    op: Operation, request: api.ConfirmConnectionRequest
+) -> api.ConfirmConnectionResponse:
+    async with op.database.borrow() as sql:
+        session = await _session(sql, request.org_id, request.session_id)
+    made = await made_by(op, session)
+    replaced: list[NangoId] = []
+    if not session.settled:
+        # Someone who consented at the last moment still gets a little time to be confirmed.
+        if datetime.now(UTC) > (session.expires_at + GRACE if made else session.expires_at):
+            return api.ConfirmConnectionResponse(
+                state=states.SESSION_STATE_EXPIRED, warnings=await discard(op, made)
+            )
+        if not made:
+            return api.ConfirmConnectionResponse(state=states.SESSION_STATE_PENDING)
+        session, replaced = await _settle(op, session, made)
+
+    # A link can be used again, so there may be more than the one in use, which this spares.
+    warnings = [*await delete_in_nango(op, replaced), *await discard(op, made)]
+    if session.refusal:
+        raise unmet(" ".join([session.refusal, *warnings]))
+    async with op.database.borrow() as sql:
+        connection = await connections.get(sql, session.org_id, session.integration)
+    if connection is None or connection.generation != session.generation:
+        raise unmet("This session's connection has since been replaced or removed.")
+    return api.ConfirmConnectionResponse(
+        state=states.SESSION_STATE_CONNECTED, connection=as_message(connection), warnings=warnings
+    )
+
+
+async def _settle(
+    op: Operation, session: Session, made: list[NangoId]
+) -> tuple[Session, list[NangoId]]:
+    verdict: tuple[NangoId, Workspace] | Refusal
+    try:
+        async with op.database.borrow() as sql:
+            target = await _target(op, sql, session)
+        verdict = await _choose(op, target, made)
+    except Refusal as refusal:
+        if refusal.status is StatusCode.UNAVAILABLE:
+            raise
+        verdict = refusal
+
+    async with orgs.changing(op.database) as sql:
+        session = await _session(sql, session.org_id, session.id)
+        if session.settled:
+            return session, []
+        try:
+            if isinstance(verdict, Refusal):
+                raise verdict
+            target = await _target(op, sql, session)  # The permission may have gone meanwhile.
+            action = "import" if session.reserved_id else "connect"
+            new, replaced = await switch_to(op, sql, target, *verdict, session.scopes, action)
+            session = replace(session, generation=new.generation)
+        except Refusal as refusal:
+            session, replaced = replace(session, refusal=refusal.message), []
+            await op.record(sql, session.org_id, "refuse_connection", reason=refusal.message)
+        await sessions.settle(sql, session)
+    return session, replaced
+
+
+async def _choose(op: Operation, target: Target, made: list[NangoId]) -> tuple[NangoId, Workspace]:
+    """The newest that passes its check, provided that all which pass agree on the workspace."""
+    if len(made) > _MAX_MATCHES:
+        raise unmet(f"The link was used {len(made)} times. Make a new one, and keep it private.")
+    passed, refusals = [], []
+    for nango_id in made:
+        try:
+            passed.append((nango_id, await vet(op, target, nango_id)))
+        except Refusal as refusal:
+            if refusal.status is StatusCode.UNAVAILABLE:
+                raise
+            refusals.append(refusal)
+    if not passed:
+        raise refusals[0]
+    if len({workspace.id for _, workspace in passed}) > 1:
+        raise unmet("The link was used in several workspaces. Make a new one, and keep it private.")
+    return passed[0]
+
+
+async def _session(sql: Sql, org_id: str, session_id: str) -> Session:
+    try:
+        session = await sessions.get(sql, org_id, str(UUID(session_id)))
+    except ValueError:
+        session = None
+    if session is None:
+        raise Refusal(StatusCode.NOT_FOUND, "This org has no such session. Start a new one.")
+    return session
+
+
+async def _target(op: Operation, sql: Sql, session: Session) -> Target:
+    wanted = ConnectionTarget(
+        org_id=session.org_id,
+        integration=session.integration,
+        nango_integration=session.nango_integration,
+        allow_workspace_change=session.allow_workspace_change,
+    )
+    return await resolve(op, sql, wanted)

@@ -1,0 +1,63 @@
+"""Takes connections out of use at once, and then out of Nango."""
+
+from grpc import StatusCode
+
+from capgate.v1 import admin_service_pb2 as api
+from capgate_server.errors import Failure, Refusal
+from capgate_server.onboarding.checking import describe_failure, provider_for
+from capgate_server.onboarding.discarding import delete_in_nango
+from capgate_server.onboarding.targets import unmet
+from capgate_server.operation import Operation, existing_org
+from capgate_server.store import connections, discards, orgs, sessions
+
+_ALREADY_REVOKED = frozenset({"token_revoked", "account_inactive"})
+
+
+async def remove_connection(
+    op: Operation, request: api.RemoveConnectionRequest
+) -> api.RemoveConnectionResponse:
+    revoke = op.integration(request.integration).revoke if request.revoke else None
+    if request.revoke and not revoke:
+        raise unmet(f"capgate cannot revoke {request.integration} tokens: do it at the provider.")
+    async with orgs.changing(op.database) as sql:
+        org = await existing_org(sql, request.org_id)
+        if not (removed := await connections.delete(sql, org.id, request.integration)):
+            message = "The org has no such connection. See `capgate connection list`."
+            raise Refusal(StatusCode.NOT_FOUND, message)
+        nango_id = removed[0].nango_id
+        queued = await discards.add(sql, [nango_id])
+        await op.record(
+            sql,
+            org.id,
+            "remove_connection",
+            integration=request.integration,
+            **nango_id._asdict(),
+            revoke=request.revoke,
+        )
+
+    response = api.RemoveConnectionResponse(revoked=request.revoke)
+    try:
+        if revoke:
+            await revoke(provider_for(op, request.integration, nango_id))
+    except Failure as failure:
+        if failure.error not in _ALREADY_REVOKED:
+            response.revoked = False
+            response.warnings.append(
+                f"The token was not revoked: {describe_failure(failure)}. "
+                "Remove the app's access in the provider's own settings."
+            )
+    response.warnings.extend(await delete_in_nango(op, queued))
+    return response
+
+
+async def delete_org(op: Operation, request: api.DeleteOrgRequest) -> api.DeleteOrgResponse:
+    async with orgs.changing(op.database) as sql:
+        org = await existing_org(sql, request.org_id)
+        nango_ids = [each.nango_id for each in await connections.delete(sql, org.id)]
+        queued = await discards.add(sql, nango_ids)
+        # Or an old link could connect an account to a later org with the same id.
+        await sessions.refuse_open(sql, org.id, "The org was deleted after this session began.")
+        await orgs.delete(sql, org.id)
+        deleted = [nango_id.connection_id for nango_id in nango_ids]
+        await op.record(sql, org.id, "delete_org", slug=org.slug, connections=deleted)
+    return api.DeleteOrgResponse(warnings=await delete_in_nango(op, queued))

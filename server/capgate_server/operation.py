@@ -1,0 +1,76 @@
+"""What an operator's request is served with, and how the things that it names are found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from grpc import StatusCode
+
+from capgate.v1.orgs_pb2 import Org
+from capgate_server.errors import Refusal
+from capgate_server.nango.http import NangoHttp
+from capgate_server.nango.management import Management
+from capgate_server.store import audit, orgs
+from capgate_server.store.database import Database, Sql
+from capgate_server.tools.registry import Registry
+from capgate_server.tools.tool import Integration, OrgSettings, Tool
+
+_MAX_CHOICES_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Backends:
+    registry: Registry
+    database: Database
+    nango: NangoHttp
+    management: Management
+    upstream_timeout: float
+
+
+@dataclass(frozen=True)
+class Operation(Backends):
+    operator: str
+
+    async def record(self, sql: Sql, org_id: str, action: str, /, **particulars: Any) -> None:
+        """Audit a change. `sql` is the transaction that makes it."""
+        await audit.write(sql, audit.change(self.operator, org_id, action, **particulars))
+
+    def tool(self, name: str) -> Tool:
+        if name not in self.registry:
+            raise Refusal(StatusCode.NOT_FOUND, _sentence(unknown("tool", name, self.registry)))
+        return self.registry[name]
+
+    def integration(self, name: str) -> Integration:
+        known = {tool.integration.name: tool.integration for tool in self.registry.values()}
+        if name not in known:
+            raise Refusal(StatusCode.NOT_FOUND, _sentence(unknown("integration", name, known)))
+        return known[name]
+
+    def permitted_tools(self, org: Org, integration: str) -> list[Tool]:
+        tools = (tool for tool in self.registry.values() if tool.integration.name == integration)
+        return [tool for tool in tools if tool.name in org.tool_permissions]
+
+
+async def existing_org(sql: Sql, org_id: str) -> Org:
+    if not (found := await orgs.get_many(sql, [org_id])):
+        message = f'There is no org "{org_id[:128]}". See `capgate org list` and `capgate apply`.'
+        raise Refusal(StatusCode.NOT_FOUND, message)
+    return found[0]
+
+
+def settings_of(org: Org) -> OrgSettings:
+    return {tool: dict(settings.values) for tool, settings in org.tool_settings.items()}
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    name, choices = name[:128], sorted(known)
+    if near := get_close_matches(name.lower(), choices[:1000], 1, 0.8):
+        return f'unknown {kind} "{name}"; did you mean "{near[0]}"?'
+    listed = ", ".join(choices[:_MAX_CHOICES_LISTED]) or "none"
+    more = ", ..." if len(choices) > _MAX_CHOICES_LISTED else ""
+    return f'unknown {kind} "{name}" (known: {listed}{more})'
+
+
+def _sentence(phrase: str) -> str:
+    return phrase[0].upper() + phrase[1:]
