@@ -39,10 +39,10 @@ def serve(
     Example:
       CAPGATE_LISTEN=127.0.0.1:50051 capgate serve
     """
-    from capgate_server import app
+    from capgate_server import process
     from capgate_server.settings import load_settings
 
-    app.serve(load_settings(), migrate=not no_migrate)
+    process.serve(load_settings(), migrate=not no_migrate)
 
 
 def migrate(as_json: Json = False) -> None:
@@ -52,7 +52,7 @@ def migrate(as_json: Json = False) -> None:
     Example:
       capgate migrate && capgate serve --no-migrate
     """
-    from capgate_server.app import migrate_database
+    from capgate_server.process import migrate_database
     from capgate_server.settings import load_settings
 
     applied = migrate_database(load_settings())

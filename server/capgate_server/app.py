@@ -1,0 +1,158 @@
+"""Builds and wires the server, once."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import structlog
+
+from capgate_server import chores
+from capgate_server.errors import StartupError
+from capgate_server.gateway.audit import Audit
+from capgate_server.gateway.gateway import Gateway
+from capgate_server.gateway.limits import OrgLimits
+from capgate_server.nango import http
+from capgate_server.nango.management import Management
+from capgate_server.onboarding.discarding import sweep
+from capgate_server.operation import Backends
+from capgate_server.rpc import admin_service, tool_service
+from capgate_server.rpc.auth import Authenticator
+from capgate_server.rpc.edge import Edge
+from capgate_server.rpc.health import Health
+from capgate_server.rpc.listener import listening
+from capgate_server.settings import DatabaseSettings, Settings
+from capgate_server.store import access, schema
+from capgate_server.store.batching import Batcher
+from capgate_server.store.database import Database, DatabaseError, open_database
+from capgate_server.telemetry.metrics import Metrics
+from capgate_server.telemetry.reporting import reporting
+from capgate_server.tools.registry import load_registry
+from capgate_server.tools.sealing import Sealer
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    admin_address: str
+    metrics_address: str | None
+
+
+@asynccontextmanager
+async def serving(settings: Settings, migrate: bool = True) -> AsyncIterator[Server]:
+    """Serve while inside. Leaving drains calls, then commits their audit, then disconnects."""
+    registry = load_registry(settings.tools_dir)
+    async with AsyncExitStack() as stack:
+        nango = await stack.enter_async_context(http.connect(settings))
+        database = await stack.enter_async_context(_database(settings))
+        migrations = await schema.migrate(database) if migrate else []
+        sealer = await _sealer(settings, database)
+
+        metrics = Metrics(registry, database)
+        audit = Audit(database, metrics.audit_commit.observe)
+        stack.push_async_callback(chores.attempt, "audit", audit.finish)
+        gateway = Gateway(
+            registry=registry,
+            limits=OrgLimits(settings.org_max_in_flight, settings.org_calls_per_minute),
+            database=database,
+            facts=Batcher(partial(access.look_up, database)),
+            nango=nango,
+            sealer=sealer,
+            audit=audit,
+            upstream_timeout=settings.upstream_timeout_seconds,
+            on_finished=stack.enter_context(reporting(metrics)),
+            on_limited=metrics.count_refusal,
+        )
+        stack.push_async_callback(gateway.facts.finish)
+        management = Management(nango, settings)
+        backends = Backends(registry, database, nango, management, gateway.upstream_timeout)
+
+        health = Health(database)
+        await health.check()
+        metrics.database_up.set_function(lambda: health.database_up)
+        server = await _listen(stack, settings, gateway, backends, health, metrics)
+        await stack.enter_async_context(
+            chores.repeating(
+                ("readiness", 0.5, health.check),
+                ("refusal_counts", 1, audit.flush_refusals),
+                ("idle_limits", 60, gateway.limits.forget_idle),
+                ("nango_clean_up", 60, partial(sweep, backends)),
+                ("retention", 600, partial(audit.prune, settings.audit_retention_days)),
+            )
+        )
+        log.info("serving", **vars(server), tools=list(registry), migrations_applied=migrations)
+        yield server
+        log.info("draining")
+        await health.drain()
+        await asyncio.sleep(settings.shutdown_delay_seconds)
+
+
+async def apply_migrations(settings: DatabaseSettings) -> list[str]:
+    async with _database(settings) as database:
+        return await schema.migrate(database)
+
+
+async def _listen(
+    stack: AsyncExitStack,
+    settings: Settings,
+    gateway: Gateway,
+    backends: Backends,
+    health: Health,
+    metrics: Metrics,
+) -> Server:
+    auth = Authenticator(settings)
+    tools = Edge(
+        tool_service.DESCRIPTOR,
+        tool_service.methods(gateway),
+        auth.runner,
+        metrics.count_refusal,
+        tool_service.MAX_REQUEST_BYTES,
+        settings.max_in_flight,
+    )
+    admin = Edge(
+        admin_service.DESCRIPTOR,
+        admin_service.methods(backends),
+        auth.operator,
+        metrics.count_refusal,
+        admin_service.MAX_REQUEST_BYTES,
+    )
+    metrics.in_flight.set_function(lambda: tools.in_flight)
+    # The longest that a call can take: the provider, and up to four waits on the database.
+    grace = settings.upstream_timeout_seconds + 4 * settings.database_timeout_seconds
+
+    async def listen(address: str, *edges: Edge[Any]) -> str:
+        return await stack.enter_async_context(listening(address, edges, health, settings, grace))
+
+    exposed = settings.metrics_listen
+    metrics_address = stack.enter_context(metrics.served_at(exposed)) if exposed else None
+    if settings.admin_listen:
+        admin_address = await listen(settings.admin_listen, admin)
+        return Server(await listen(settings.listen, tools), admin_address, metrics_address)
+    address = await listen(settings.listen, tools, admin)
+    return Server(address, address, metrics_address)
+
+
+def _database(settings: DatabaseSettings) -> AbstractAsyncContextManager[Database]:
+    if settings.database_url is None:
+        raise StartupError("CAPGATE_DATABASE_URL is not set")
+    return open_database(
+        settings.database_url.get_secret_value(),
+        pool_size=settings.database_pool_size,
+        timeout=settings.database_timeout_seconds,
+    )
+
+
+async def _sealer(settings: Settings, database: Database) -> Sealer:
+    """The first read of the schema, and so the place to find that it is behind."""
+    try:
+        async with database.borrow() as sql:
+            if pending := await schema.pending(sql):
+                raise StartupError(f"The database lacks {pending[0]}: run `capgate migrate`")
+            stored = await schema.seal_key(sql)
+    except DatabaseError as error:
+        raise StartupError(f"Cannot read the database ({error.kind})") from None
+    return Sealer([key.get_secret_value() for key in settings.seal_key] or [stored])

@@ -1,0 +1,1 @@
+"""The gRPC edge: authentication, servicers, statuses and listeners."""

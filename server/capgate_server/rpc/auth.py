@@ -1,0 +1,95 @@
+"""Establishes who is calling, from metadata alone."""
+
+from collections.abc import Iterable, Mapping
+from hmac import compare_digest
+
+from grpc import StatusCode
+
+from capgate_server.errors import Refusal
+from capgate_server.gateway.caller import Caller, parse_allowed_tools
+from capgate_server.names import ID_RULE, is_id
+from capgate_server.rpc.jwks import KeySet
+from capgate_server.rpc.tokens import Verifier
+from capgate_server.settings import AuthSettings, split_admin_key
+
+Metadata = Mapping[str, str]
+
+_IDS = {"x-org-id": "org_id", "x-specialist-id": "specialist_id", "x-run-id": "run_id"}
+_IDENTITY = frozenset({"authorization", "x-agent-secret", "x-allowed-tools", *_IDS})
+
+
+def read_metadata(pairs: Iterable[tuple[str, str | bytes]]) -> Metadata:
+    metadata = {}
+    for key, value in pairs:
+        if key in metadata and key in _IDENTITY:
+            raise Refusal(StatusCode.PERMISSION_DENIED, f"The metadata has {key} twice.")
+        if isinstance(value, str):
+            metadata[key] = value
+    return metadata
+
+
+class Authenticator:
+    def __init__(self, settings: AuthSettings) -> None:
+        self._tokens = Verifier(
+            [secret.get_secret_value() for secret in settings.jwt_secret],
+            KeySet(settings.jwks_url) if settings.jwks_url else None,
+            settings.jwt_issuer,
+        )
+        self._agent_secrets = [secret.get_secret_value() for secret in settings.agent_secret]
+        self._operators = [split_admin_key(key.get_secret_value()) for key in settings.admin_key]
+
+    async def runner(self, metadata: Metadata) -> Caller:
+        """A token, where there is one, decides alone: a bad one never falls back to the secret."""
+        if "authorization" in metadata:
+            caller = await self._tokens.caller_of(_bearer(metadata))
+            _refuse_disagreement(caller, metadata)
+            return caller
+        if "x-agent-secret" not in metadata:
+            raise _unauthenticated("Send `authorization: Bearer <runner token>` or x-agent-secret.")
+        if not any(_same(metadata["x-agent-secret"], secret) for secret in self._agent_secrets):
+            raise _unauthenticated("The agent secret is refused.")
+        for key in _IDS:
+            if not is_id(metadata.get(key)):
+                raise _unauthenticated(f"x-agent-secret needs {key}, of {ID_RULE}.")
+        ids = {name: metadata[key] for key, name in _IDS.items()}
+        return Caller(**ids, allowed_tools=_allowed_tools(metadata))
+
+    async def operator(self, metadata: Metadata) -> str:
+        """The name on the admin key."""
+        offered = _bearer(metadata)
+        for name, key in self._operators:
+            if _same(offered, key) or _same(offered, f"{name}:{key}"):
+                return name
+        raise _unauthenticated("The admin key is refused.")
+
+
+def _bearer(metadata: Metadata) -> str:
+    scheme, _, credential = metadata.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise _unauthenticated("Send the credential as `authorization: Bearer <credential>`.")
+    return credential.strip()
+
+
+def _allowed_tools(metadata: Metadata) -> frozenset[str] | None:
+    if "x-allowed-tools" not in metadata:
+        return None
+    try:
+        return parse_allowed_tools(metadata["x-allowed-tools"])
+    except ValueError as error:
+        raise _unauthenticated(f"x-allowed-tools {error}.") from None
+
+
+def _refuse_disagreement(caller: Caller, metadata: Metadata) -> None:
+    for key, name in _IDS.items():
+        if key in metadata and metadata[key] != getattr(caller, name):
+            raise Refusal(StatusCode.PERMISSION_DENIED, f"{key} disagrees with the token.")
+    if _allowed_tools(metadata) not in (None, caller.allowed_tools):
+        raise Refusal(StatusCode.PERMISSION_DENIED, "x-allowed-tools disagrees with the token.")
+
+
+def _same(offered: str, secret: str) -> bool:
+    return compare_digest(offered.encode(errors="replace"), secret.encode())
+
+
+def _unauthenticated(message: str) -> Refusal:
+    return Refusal(StatusCode.UNAUTHENTICATED, message)

@@ -1,0 +1,101 @@
+"""One gRPC port: its limits, its TLS, and the health and reflection services beside capgate's."""
+
+import socket
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from capgate_server.errors import StartupError
+from capgate_server.rpc.edge import Edge
+from capgate_server.rpc.health import Health
+from capgate_server.settings import ListenerSettings, split_address
+
+MAX_METADATA_BYTES = 16 * 1024
+_MAX_PENDING_REQUESTS = 100_000
+
+
+@asynccontextmanager
+async def listening(
+    address: str,
+    edges: Sequence[Edge[Any]],
+    status: Health,
+    settings: ListenerSettings,
+    grace_seconds: float,
+) -> AsyncIterator[str]:
+    """Serve, and yield the address with its real port. On leaving, calls in flight finish."""
+    server = grpc.aio.server(
+        options=[
+            ("grpc.so_reuseport", 0),  # Or a second gateway would silently share the port.
+            ("grpc.max_receive_message_length", max(edge.max_request_bytes for edge in edges)),
+            # Between these two limits gRPC refuses at random.
+            ("grpc.max_metadata_size", MAX_METADATA_BYTES),
+            ("grpc.absolute_max_metadata_size", MAX_METADATA_BYTES),
+            # Past these it cancels at random, where the edge would refuse with a clear status.
+            ("grpc.server.max_pending_requests", _MAX_PENDING_REQUESTS),
+            ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_REQUESTS),
+            # Connections that lived for ever would leave a new replica without traffic.
+            ("grpc.max_connection_age_ms", int(settings.max_connection_age_seconds * 1000)),
+            ("grpc.max_connection_age_grace_ms", int(max(grace_seconds, 120) * 1000)),
+            ("grpc.keepalive_permit_without_calls", 1),
+            ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ]
+    )
+    for edge in edges:
+        handler = grpc.method_handlers_generic_handler(edge.descriptor.full_name, edge.handlers())
+        server.add_generic_rpc_handlers([handler])
+    health_pb2_grpc.add_HealthServicer_to_server(status.servicer, server)
+    names = [edge.descriptor.full_name for edge in edges]
+    reflection.enable_server_reflection(
+        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+
+    port = _bind(server, address, _credentials(settings))
+    await server.start()
+    try:
+        yield f"{address.rpartition(':')[0]}:{port}"
+    finally:
+        await server.stop(grace_seconds)
+
+
+def _bind(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> int:
+    host, port = split_address(address)
+    try:
+        # A trial first, since gRPC prints its own lines about a failure and gives no cause.
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((host, port))
+        return server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", "the address cannot be bound")
+        raise StartupError(f"Cannot listen on {address}: {cause}") from None
+
+
+def _credentials(settings: ListenerSettings) -> grpc.ServerCredentials | None:
+    cert, key, clients = settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
+    if not (cert and key):
+        return None
+    trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        trial.load_cert_chain(cert, key, password="")
+    except OSError:
+        raise StartupError(
+            "CAPGATE_TLS_CERT_FILE and CAPGATE_TLS_KEY_FILE: should be a readable PEM certificate "
+            "and its unencrypted key"
+        ) from None
+    try:
+        if clients:
+            trial.load_verify_locations(clients)
+    except OSError:
+        raise StartupError(
+            "CAPGATE_TLS_CLIENT_CA_FILE: should be readable PEM certificates"
+        ) from None
+    return grpc.ssl_server_credentials(
+        [(key.read_bytes(), cert.read_bytes())],
+        root_certificates=clients.read_bytes() if clients else None,
+        require_client_auth=bool(clients),
+    )

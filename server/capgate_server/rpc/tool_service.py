@@ -1,0 +1,25 @@
+"""ToolService, for runtimes."""
+
+from capgate.v1 import tool_service_pb2 as api
+from capgate_server.gateway.call import Call, Deadlines
+from capgate_server.gateway.caller import Caller
+from capgate_server.gateway.gateway import Gateway
+from capgate_server.rpc.edge import Context, Methods
+
+DESCRIPTOR = api.DESCRIPTOR.services_by_name["ToolService"]
+MAX_REQUEST_BYTES = 64 * 1024
+
+
+def methods(gateway: Gateway) -> Methods[Caller]:
+    async def execute_tool(
+        request: api.ExecuteToolRequest, context: Context[Caller]
+    ) -> api.ExecuteToolResponse:
+        deadlines = Deadlines.within(context.seconds_left)
+        return await gateway.execute(Call(context.who, request, context.metadata, deadlines))
+
+    async def list_tools(
+        _: api.ListToolsRequest, context: Context[Caller]
+    ) -> api.ListToolsResponse:
+        return await gateway.list_tools(context.who, Deadlines.within(context.seconds_left))
+
+    return {"ExecuteTool": execute_tool, "ListTools": list_tools}
