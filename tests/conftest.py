@@ -1,0 +1,110 @@
+"""Real parts for every test: PostgreSQL, the stand-in Nango on a socket, and the gateway itself."""
+
+import os
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+from uuid import uuid4
+
+import asyncpg
+import hypothesis
+import pytest
+
+from capgate_server.app import apply_migrations
+from capgate_server.postgres import Cluster
+from capgate_server.sandbox import StandIn
+from capgate_server.settings import DatabaseSettings
+from tests.harness import in_process
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_configure(config):
+    # A developer's own settings must never point a test at a real Nango or database.
+    for name in [name for name in os.environ if name.startswith(("CAPGATE_", "NANGO_", "OTEL_"))]:
+        del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"No skip is allowed: {report.longrepr}"
+    return report
+
+
+async def _execute(url, statement):
+    connection = await asyncpg.connect(url)
+    try:
+        await connection.execute(statement)
+    finally:
+        await connection.close()
+
+
+async def _new_database(cluster):
+    name = f"test_{uuid4().hex}"
+    await _execute(cluster.url, f"CREATE DATABASE {name}")
+    return cluster.url.replace("/postgres?", f"/{name}?")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder), fsync=False) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+async def migrated_url(cluster):
+    url = await _new_database(cluster)
+    await apply_migrations(DatabaseSettings(database_url=url))
+    return url
+
+
+@pytest.fixture
+async def database_url(migrated_url):
+    """A migrated database with no rows. To change the schema, use `empty_database_url`."""
+    tables = ("orgs", "sessions", "discards", "audit")
+    await _execute(migrated_url, "".join(f"DELETE FROM {table};" for table in tables))
+    return migrated_url
+
+
+@pytest.fixture
+async def empty_database_url(cluster):
+    return await _new_database(cluster)
+
+
+@pytest.fixture
+async def nango():
+    async with StandIn() as nango:
+        yield nango
+
+
+@pytest.fixture
+async def start_gateway(database_url, nango):
+    """Starts a replica with any settings changed. All of a test's replicas share the database."""
+    async with AsyncExitStack() as stack:
+
+        async def start(database_url=database_url, **settings):
+            return await stack.enter_async_context(in_process(database_url, nango, **settings))
+
+        yield start
+
+
+@pytest.fixture
+async def gateway(start_gateway):
+    """With org-1 and org-2 ready to search. `gateway.connections` has the stand-in's side."""
+    gateway = await start_gateway()
+    gateway.connections = await gateway.onboard()
+    return gateway
