@@ -1,8 +1,9 @@
 """Runs commands in this process, with no settings but those that a test gives."""
 
+import asyncio
 import io
 import json
-import os
+import shlex
 import socket
 import sys
 from contextlib import nullcontext
@@ -16,9 +17,11 @@ import grpc_testing
 import pytest
 from grpc_health.v1 import health_pb2
 from grpc_testing._channel._multi_callable import UnaryUnary
+from structlog.testing import capture_logs
 
 from capgate.v1 import admin_service_pb2, tool_service_pb2
 from capgate_server.cli import main, remote
+from tests import harness
 
 SERVICES = [
     admin_service_pb2.DESCRIPTOR.services_by_name["AdminService"],
@@ -54,10 +57,6 @@ def dead_address():
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch, dead_address, tmp_path):
-    for name in list(os.environ):
-        if name.startswith(("CAPGATE_", "NANGO_", "FORCE_COLOR")):
-            monkeypatch.delenv(name)
-
     def set_variables(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
@@ -66,6 +65,7 @@ def environment(monkeypatch, dead_address, tmp_path):
         CAPGATE_ADDRESS=dead_address,
         CAPGATE_LISTEN="127.0.0.1:0",
         CAPGATE_DATA_DIR=tmp_path / "data",
+        GRPC_VERBOSITY="ERROR",  # Else `main` would set it for the tests that follow.
     )
     return set_variables
 
@@ -81,6 +81,31 @@ def run(capsys, monkeypatch):
         return Result(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+async def capgate(run, environment, start_gateway, nango):
+    """Runs a command against a real gateway that has no orgs yet."""
+
+    async def capgate(command, *more, **options):
+        return await asyncio.to_thread(run, *shlex.split(command), *more, **options)
+
+    with capture_logs():  # The gateway shares this process's standard output.
+        capgate.gateway = await start_gateway()
+        environment(
+            CAPGATE_ADDRESS=capgate.gateway.address,
+            CAPGATE_ADMIN_KEY=f"{harness.OPERATOR}:{harness.ADMIN_KEY}",
+            CAPGATE_JWT_SECRET=harness.JWT_SECRET,
+            CAPGATE_TOKEN=harness.token(),
+            NANGO_SERVER_URL=nango.url,
+            NANGO_SECRET_KEY=nango.secret_key,
+        )
+        yield capgate
+
+
+@pytest.fixture
+def example(request):
+    return request.config.rootpath / "examples/orgs.yaml"
 
 
 class Puppet:

@@ -55,7 +55,7 @@ def test_every_call_has_a_deadline(puppet, monkeypatch, request, command, method
         (StatusCode.INTERNAL, 1, "Error: Its words\n"),
         (StatusCode.UNIMPLEMENTED, 1, "CAPGATE_ADMIN_ADDRESS"),
         (StatusCode.UNAVAILABLE, 3, "Error: Its words\n"),
-        (StatusCode.UNAUTHENTICATED, 4, "Its words. Set CAPGATE_ADMIN_KEY"),
+        (StatusCode.UNAUTHENTICATED, 4, "Error: Its words. Set CAPGATE_ADMIN_KEY"),
         (StatusCode.PERMISSION_DENIED, 4, "Error: Its words\n"),
     ],
 )

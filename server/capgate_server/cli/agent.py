@@ -14,6 +14,7 @@ from capgate_server.cli.parameters import AllowedTools, Json, Org, Specialist, T
 from capgate_server.cli.remote import tool_service
 from capgate_server.cli.terminal import note, say, show_json
 from capgate_server.client import ClientSettingsError
+from capgate_server.gateway.caller import parse_allowed_tools
 from capgate_server.names import ID_RULE, is_id
 
 
@@ -46,13 +47,15 @@ def token(
             raise typer.BadParameter(f"an id has {ID_RULE}", param_hint=name)
     if not (secrets := load(AuthSettings).jwt_secret):
         raise ClientSettingsError("Set CAPGATE_JWT_SECRET to the gateway's, to sign a token.")
+    if not (period := duration(lifetime)):
+        raise typer.BadParameter("give a time such as 30s, 15m, 2h or 7d.", param_hint="--lifetime")
     signed = mint(
         secrets[0].get_secret_value(),
         org_id=org,
         specialist_id=specialist,
         run_id=run,
-        allowed_tools=_tool_list(allowed_tools),
-        lifetime=duration(lifetime),
+        allowed_tools=_tool_list(allowed_tools) if allowed_tools else None,
+        lifetime=period,
     )
     if as_json:
         show_json({"token": signed, "run_id": run})
@@ -92,10 +95,11 @@ def call(
         raise typer.Exit(ExitCode.FAILED)
 
 
-def _tool_list(text: str | None) -> list[str] | None:
-    if text is None:
-        return None
-    return [] if text == "none" else [name.strip() for name in text.split(",")]
+def _tool_list(text: str) -> list[str]:
+    try:
+        return sorted(parse_allowed_tools(text))
+    except ValueError as error:
+        raise typer.BadParameter(f"it {error}.", param_hint="--allowed-tools") from None
 
 
 def _params(pairs: list[str], as_json: str | None) -> Struct:

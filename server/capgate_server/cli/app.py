@@ -4,6 +4,7 @@
 # sandbox only inside the functions that need them.
 
 import io
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, NoReturn
@@ -33,6 +34,9 @@ Commands = Mapping[str, Callable[..., None]]
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    # gRPC's core would log a failed handshake itself, ahead of the message that explains it.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # A closed one reads as empty.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -42,16 +42,15 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"([0-9]{1,5})([smhdw])")
 
 
-def duration(text: str) -> timedelta:
-    if not (parts := _DURATION.fullmatch(text)):
-        raise typer.BadParameter("give a whole number and a unit: 30s, 15m, 2h, 7d or 1w.")
-    return timedelta(seconds=int(parts[1]) * _SECONDS[parts[2]])
+def duration(text: str) -> timedelta | None:
+    parts = _DURATION.fullmatch(text)
+    return timedelta(seconds=int(parts[1]) * _SECONDS[parts[2]]) if parts else None
 
 
 def time_or_age(text: str) -> datetime:
     """A time with no offset is in UTC, like every time that the commands print."""
-    if _DURATION.fullmatch(text):
-        return datetime.now(UTC) - duration(text)
+    if (age := duration(text)) is not None:
+        return datetime.now(UTC) - age
     try:
         time = datetime.fromisoformat(text)
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)

@@ -19,6 +19,7 @@ DEADLINE_SECONDS = 90
 
 # A gateway that answers UNAVAILABLE gives its own remedy. Only the wording tells gRPC's apart.
 _UNREACHED = re.compile(r"failed to connect to all addresses|DNS resolution|errors resolving")
+_CUT_OFF = re.compile(r"Socket closed|Connection reset|Stream removed|Cancelling all calls")
 _PREAMBLE = re.compile(r".*last error: [A-Z_]+: (ipv[46]:\S+ )?")
 
 
@@ -134,8 +135,11 @@ class _EveryCall(grpc.UnaryUnaryClientInterceptor):
             case StatusCode.DEADLINE_EXCEEDED:
                 cause = f"No answer from {gateway} in {timeout:g} s."
                 remedy = "The request may still have taken effect."
+            case StatusCode.UNAVAILABLE if _CUT_OFF.search(said):
+                cause = f"Lost the connection to {gateway}: {said}"
+                remedy = "The request may still have taken effect."
             case StatusCode.UNAUTHENTICATED:
-                cause = f"The credential was refused by {gateway}: {said}"
+                cause = said
             case StatusCode.UNIMPLEMENTED:
                 cause = f"This call is not served by {gateway}."
             case _:

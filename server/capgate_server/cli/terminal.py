@@ -1,6 +1,7 @@
 """Writes all output, so that no provider's or caller's text can steer the terminal."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -11,9 +12,6 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from capgate_server.cli.exits import ExitCode
 from capgate_server.text import clean
-
-# Rich cuts or folds what does not fit its width, and a folded id or link cannot be copied.
-_UNBOUNDED_WIDTH = 1_000_000
 
 Cell = str | tuple[str, str]  # Text, or text and its colour.
 
@@ -57,23 +55,18 @@ def show_json(value: object) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """Align the columns, and never cut or fold a cell: a folded id or link cannot be copied."""
+    from rich.cells import cell_len
 
-    def drawn(cell: Cell) -> Text:
-        text, style = (cell, "") if isinstance(cell, str) else cell
-        return Text.assemble((_one_line(text).expandtabs(1) or "-", style))
-
-    table = Table(box=None, pad_edge=False, header_style=None)
-    for heading in headings:
-        table.add_column(drawn((heading.upper(), "bold")), no_wrap=True)
-    for row in rows:
-        table.add_row(*map(drawn, row))
-    console = Console(width=_UNBOUNDED_WIDTH, height=1)
-    with console.capture() as capture:
-        console.print(table)
-    typer.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    # Rich's own Table takes seconds for every ten thousand rows.
+    lines = [[_drawn(cell) for cell in row] for row in [map(str.upper, headings), *rows]]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            (typer.style(text, colour) if colour else text) + " " * (width - cell_len(text))
+            for (text, colour), width in zip(line, widths, strict=True)
+        )
+        typer.echo("  ".join(cells).rstrip(), color=False if os.environ.get("NO_COLOR") else None)
 
 
 def plain(message: Message) -> dict[str, Any]:
@@ -85,6 +78,11 @@ def plain(message: Message) -> dict[str, Any]:
 
 def moment(time: Timestamp) -> str:
     return f"{time.ToDatetime():%Y-%m-%dT%H:%M:%SZ}" if time.seconds else ""
+
+
+def _drawn(cell: Cell) -> tuple[str, str]:
+    text, colour = (cell, "") if isinstance(cell, str) else cell
+    return _one_line(text).expandtabs(1) or "-", colour
 
 
 def _one_line(text: str) -> str:

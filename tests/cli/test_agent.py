@@ -1,0 +1,106 @@
+"""Tokens, calls and the audit that they leave, against a real gateway."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta, timezone
+
+import jwt
+import pytest
+
+from tests.harness import JWT_SECRET, OPERATOR
+
+
+@pytest.fixture
+async def capgate(capgate):
+    await capgate.gateway.onboard()
+    return capgate
+
+
+def test_a_token_is_signed_with_the_first_secret_and_has_what_was_asked(run, environment):
+    environment(CAPGATE_JWT_SECRET=f"{JWT_SECRET},{'old' * 11}")
+    options = ["--run", "run-7", "--lifetime", "2h", "--allowed-tools", "b:x, a"]
+    before = int(time.time())
+    token = run("token", "007", "support", *options).out.strip()
+    claims = jwt.decode(token, JWT_SECRET, ["HS256"], audience="capgate")
+    assert before <= claims.pop("exp") - 7200 <= time.time()
+    assert claims == {
+        "aud": "capgate",
+        "org_id": "007",
+        "specialist_id": "support",
+        "run_id": "run-7",
+        "allowed_tools": ["a", "b:x"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("secret", "arguments", "words"),
+    [
+        ("", ["org-1", "support"], "Set CAPGATE_JWT_SECRET"),
+        (JWT_SECRET, ["org 1", "support"], "ORG: an id has"),
+        (JWT_SECRET, ["org-1", "support", "--lifetime", "0s"], "--lifetime"),
+        (JWT_SECRET, ["org-1", "support", "--allowed-tools", "a,,b"], "--allowed-tools"),
+        (JWT_SECRET, ["org-1", "support", "--allowed-tools", ""], "--allowed-tools"),
+    ],
+)
+def test_no_token_is_made_that_the_gateway_would_refuse(run, environment, secret, arguments, words):
+    environment(CAPGATE_JWT_SECRET=secret)
+    result = run("token", *arguments)
+    assert (result.code, result.out) == (2, "")
+    assert words in result.err
+
+
+async def test_tools_lists_what_the_token_in_the_file_allows(capgate, environment, tmp_path):
+    file = tmp_path / "token"
+    environment(CAPGATE_TOKEN="", CAPGATE_TOKEN_FILE=file)
+    file.write_text((await capgate("token org-1 support --allowed-tools slack_thread")).out)
+    assert (await capgate("tools")).rows == [
+        ["slack_thread", "read", "read-only", "active", "ref", "[page_token]"]
+    ]
+    file.write_text((await capgate("token org-1 support --allowed-tools none")).out)
+    assert (await capgate("tools")).out.startswith("This caller has no tools.")
+
+
+async def test_a_pairs_value_stays_text_beside_typed_parameters(capgate, nango):
+    result = await capgate("""call slack_search search 'query=007 a=b' --params '{"count": 2}'""")
+    assert result.code == 0
+    assert "hint: Nothing matched." in result.out
+    assert (nango.proxied[0].query["query"], nango.proxied[0].query["count"]) == ("007 a=b", "2")
+
+
+async def test_a_printed_ref_reads_the_thread(capgate):
+    found = await capgate("call slack_search search 'query=why deploy checkout'")
+    thread = await capgate("call slack_thread read", "ref=" + re.search(r"ref: (.+)", found.out)[1])
+    assert "  | A migration locked the orders table for 40 seconds.\n" in thread.out
+
+
+async def test_a_refused_token_has_its_own_exit_code(capgate, environment):
+    environment(CAPGATE_TOKEN="not-a-token")
+    result = await capgate("call slack_search search query=deploy")
+    assert result.code == 4
+    assert "capgate token ORG SPECIALIST" in result.err
+
+
+async def test_audit_filters_rows(capgate):
+    call_id = (await capgate("call slack_search search query=deploy --json")).json["call_id"]
+    await capgate("call slack_channel_search search query=deploy")
+    await capgate("suspend org-2")
+
+    async def actions(filters):
+        return [
+            event["action"] for event in (await capgate(f"audit --json {filters}")).json["events"]
+        ]
+
+    [row] = (await capgate(f"audit --call-id {call_id}")).rows
+    assert row[1:6] == [call_id, "org-1", "support", "slack_search:search", "ok"]
+    assert row[6:] == ['{"query":', '"deploy"}']
+    assert (await capgate("audit --limit 1")).rows[0][3:6] == ["operator", OPERATOR, "suspend"]
+    assert await actions("--org org-2") == ["suspend", "attach", "apply"]
+    assert await actions("--run run-1") == await actions("--specialist support") == ["search"] * 2
+    assert await actions("--outcome not_connected") == ["search"]
+
+    everything = await actions("")
+    soon = datetime.now(UTC) + timedelta(minutes=30)
+    assert await actions("--since 2h") == await actions(f"--until {soon:%FT%T}") == everything
+    assert await actions("--until 2h") == await actions(f"--since {soon:%FT%T}") == []
+    in_the_west = soon.astimezone(timezone(timedelta(hours=-5))).isoformat()
+    assert await actions(f"--until {in_the_west}") == everything

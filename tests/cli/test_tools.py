@@ -1,0 +1,70 @@
+"""The catalog, and checking a declared tool without a gateway."""
+
+import json
+
+import jsonschema_rs
+import pytest
+import yaml
+
+TOOL = """\
+name: ticket_search
+description: Search the help desk.
+integration: desk
+actions:
+  - name: find
+    description: Find tickets.
+    parameters: {type: object, required: [query], properties: {query: {type: string}}}
+    request: {method: GET, path: /tickets, query: {q: "{query}"}}
+    result: {records: items, total: count, fields: {title: subject}}
+"""
+
+
+@pytest.fixture
+def check(run, tmp_path):
+    def check(tool, reply, *options):
+        (tmp_path / "tool.yaml").write_text(tool)
+        (tmp_path / "reply.json").write_text(json.dumps(reply))
+        sample = ["--reply", tmp_path / "reply.json"] if reply else []
+        return run("tools", "check", tmp_path / "tool.yaml", *sample, *options)
+
+    return check
+
+
+async def test_the_catalog_shows_scopes_and_settings(capgate):
+    rows = {row[0]: row[1:] for row in (await capgate("catalog")).rows}
+    assert rows["slack_search"][:3] == ["search", "slack_search", "search:read"]
+    assert rows["slack_search"][3].startswith("visibility=channels|public|everything")
+
+
+def test_check_shows_what_the_model_is_offered(check):
+    result = check(TOOL, None)
+    assert result.code == 0
+    assert "Action find (over MCP: ticket_search_find)\n" in result.out
+    assert '"query": {' in result.out
+
+
+def test_check_shows_only_the_declared_fields_of_a_sample(check):
+    reply = {"count": 9, "items": [{"subject": "Anvil is late", "email": "bo@acme.example"}]}
+    assert check(TOOL, reply).out.endswith("\ntitle: Anvil is late\n\n1 of 9 records.\n")
+    shown = check(TOOL, reply, "--json").json
+    assert shown["tool"]["name"] == "ticket_search"
+    assert shown["results"]["find"]["records"] == [{"title": "Anvil is late"}]
+
+
+def test_a_sample_of_the_wrong_shape_fails_the_check(check):
+    result = check(TOOL, {"tickets": []})
+    assert result.code == 1
+    assert "No action can read" in result.err
+
+
+def test_a_fault_in_the_file_is_placed(check, tmp_path):
+    result = check(TOOL.replace("{query}", "{qeury}"), None)
+    assert (result.code, result.out) == (1, "")
+    assert result.err.startswith(f"{tmp_path / 'tool.yaml'}:8:")
+    assert "qeury" in result.err
+
+
+def test_the_schema_tells_a_good_file_from_a_bad_one(run):
+    schema, tool = run("tools", "schema").json, yaml.safe_load(TOOL)
+    assert jsonschema_rs.is_valid(schema, tool)
+    assert not jsonschema_rs.is_valid(schema, tool | {"action": []})
