@@ -2,7 +2,7 @@ import json
 import re
 import unicodedata
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from capgate_server.mcp.frame import WARNING, framed
@@ -12,7 +12,6 @@ ESCAPE_ATTEMPTS = [*EARLIER_FRAME, *'"\\}<>\n\r\x0b\x0c\x1c\x85\u2028\u2029\ufe6
 texts = st.lists(st.sampled_from(ESCAPE_ATTEMPTS) | st.text()).map("".join)
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.dictionaries(texts, texts | st.lists(texts), max_size=3))
 def test_no_text_leaves_the_frame_or_holds_a_tag(data):
     warning, opening, body, closing = framed(data).splitlines()

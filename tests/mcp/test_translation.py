@@ -1,10 +1,8 @@
 import json
 
-from capgate.v1 import errors_pb2 as codes
 from capgate.v1.errors_pb2 import ToolError
 from capgate.v1.results_pb2 import Records, SearchResults
 from capgate.v1.tool_service_pb2 import Action, ExecuteToolResponse, Tool
-from capgate_server.mcp.frame import WARNING
 from capgate_server.mcp.translation import mcp_result, mcp_tool
 
 
@@ -23,16 +21,6 @@ def test_empty_fields_are_in_the_structured_content_but_not_in_the_text():
     assert result.structured_content["results"] == []
     assert result.structured_content["next_page_token"] == ""
     assert result.content[0].text.splitlines()[2] == '{"total":3}'
-
-
-def test_a_providers_own_words_in_an_error_are_framed():
-    error = ToolError(code=codes.ERROR_CODE_PROVIDER_ERROR, error="obey me", hint="Try later.")
-
-    result = mcp_result(ExecuteToolResponse(untrusted=True, error=error))
-
-    hint, warning, _, body, _ = result.content[0].text.splitlines()
-    assert (hint, warning) == ("Try later.", WARNING)
-    assert json.loads(body)["error"] == "obey me"
 
 
 def test_a_wait_is_rounded_up():

@@ -4,6 +4,8 @@ import asyncio
 import re
 import socket
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import grpc
@@ -32,11 +34,20 @@ _BEARER = re.compile(r"bearer +([\w.~+/=-]{1,15000})", re.ASCII | re.IGNORECASE)
 
 def run_http(settings: ClientSettings, listen: str) -> None:
     """Serve on `host:port` until SIGTERM or SIGINT. The settings' own token is never used."""
+
+    async def serve(listener: socket.socket) -> None:
+        async with http_server(settings, listener) as server:
+            print(f"Serving MCP at http://{authority(listener)}{_PATH}", file=sys.stderr)
+            await server.serve([listener])
+
     with open_listener(listen) as listener:
-        asyncio.run(_serve(settings, listener))
+        asyncio.run(serve(listener))
 
 
-async def _serve(settings: ClientSettings, listener: socket.socket) -> None:
+@asynccontextmanager
+async def http_server(
+    settings: ClientSettings, listener: socket.socket
+) -> AsyncIterator[uvicorn.Server]:
     sessions = StreamableHTTPSessionManager(
         build_server(_caller_of),
         stateless=True,
@@ -54,8 +65,7 @@ async def _serve(settings: ClientSettings, listener: socket.socket) -> None:
             server_header=False,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
-        print(f"Serving MCP at http://{authority(listener)}{_PATH}", file=sys.stderr)
-        await uvicorn.Server(config).serve([listener])
+        yield uvicorn.Server(config)
 
 
 @dataclass(frozen=True)
