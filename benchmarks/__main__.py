@@ -1,0 +1,49 @@
+"""Measures capgate beside a bare relay and ContextForge. Exits 1 on a missed target."""
+
+import argparse
+import resource
+import sys
+from pathlib import Path
+
+import uvloop
+from rich.console import Console
+from rich.progress import Progress
+
+from benchmarks import peer, report
+from benchmarks.comparison import compare
+from benchmarks.plan import Plan
+from benchmarks.rig import rig
+from benchmarks.scenarios import SCENARIOS
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./dev bench", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
+    parser.add_argument("--seconds", type=float, default=4, help="of each; default: %(default)s")
+    parser.add_argument("--quick", action="store_true", help="only the comparison")
+    parser.add_argument("--peer", action="store_true", help=f"install and add {peer.REQUIREMENT}")
+    parser.add_argument("--peer-python", default=">=3.12,<3.14", help="the Python to run it on")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the comparison")
+    return parser.parse_args()
+
+
+async def _run(options: argparse.Namespace) -> bool:
+    with rig() as shared, Progress(console=Console(stderr=True), refresh_per_second=1) as progress:
+        plan = Plan(options.rounds, options.seconds, progress)
+        standings = await compare(shared, plan, peer.Peer(shared) if options.peer else None)
+        findings = report.findings_of(standings)
+        for scenario in () if options.quick else SCENARIOS:
+            findings += await scenario(shared, plan)
+    print(report.comparison_table(standings), report.findings_table(findings), sep="\n\n")
+    if options.chart:
+        options.chart.write_text(report.chart(standings))
+    return all(finding.met for finding in findings)
+
+
+if __name__ == "__main__":
+    options = _options()
+    if options.peer:
+        peer.install(options.peer_python)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # The upstream holds 1,000 sockets.
+    sys.exit(0 if uvloop.run(_run(options)) else 1)

@@ -1,0 +1,148 @@
+"""How capgate alone behaves as orgs, replies, concurrency and a neighbour's load grow."""
+
+import asyncio
+import subprocess
+import sys
+from collections import defaultdict
+from statistics import median
+from time import perf_counter
+
+import grpc
+
+from benchmarks import upstream
+from benchmarks.load import Figures, medians
+from benchmarks.plan import Finding, Plan
+from benchmarks.processes import Running
+from benchmarks.rig import CAPGATE, Rig, searching
+from benchmarks.seeding import org_id, seeded_database
+from capgate.v1.admin_service_pb2 import ListAuditEventsRequest
+from capgate.v1.admin_service_pb2_grpc import AdminServiceStub
+
+_MANY_ORGS = 10_000
+_AUDIT_FILTERS = (
+    ListAuditEventsRequest(),
+    ListAuditEventsRequest(org_id=org_id(7)),
+    ListAuditEventsRequest(specialist_id="support"),
+    ListAuditEventsRequest(run_id="absent"),
+    ListAuditEventsRequest(outcome="not_permitted"),
+    ListAuditEventsRequest(org_id=org_id(7), outcome="not_permitted"),
+)
+
+
+async def help_time(rig: Rig, plan: Plan) -> list[Finding]:
+    def once() -> float:
+        began = perf_counter()
+        subprocess.run([CAPGATE, "--help"], check=True, capture_output=True)
+        return perf_counter() - began
+
+    seconds = median(once() for _ in plan.rounds_of("Help", range(3)))
+    return [Finding("`capgate --help`", f"{seconds:.2f} s", "0.3 s", seconds <= 0.3)]
+
+
+async def many_orgs(rig: Rig, plan: Plan) -> list[Finding]:
+    """Calls go to every org in turn, each under its own token."""
+    urls = {
+        10: await seeded_database(rig.cluster, "few", 10),
+        _MANY_ORGS: await seeded_database(rig.cluster, "many", _MANY_ORGS, audit_rows=10**6),
+    }
+    rounds: dict[int, list[Figures]] = defaultdict(list)
+    for orgs in plan.rounds_of("Many orgs", urls):
+        with rig.capgate(urls[orgs]) as server:
+            async with searching(server, rig.credentials(range(orgs)), upstream.query()) as call:
+                # Once round, as a run's first call has been made before its later ones.
+                for _ in range(0, orgs, 100):
+                    await asyncio.gather(*(call() for _ in range(100)))
+                rounds[orgs].append(await rig.measure(call, server, 64, plan.seconds))
+    few, many = (f.server_cpu_ms + f.database_cpu_ms for f in map(medians, rounds.values()))
+    with rig.capgate(urls[_MANY_ORGS]) as server:
+        page_ms = await _slowest_audit_page(rig, server)
+    return [
+        Finding(
+            "10,000 orgs and a million audit rows, against 10 orgs: CPU a call with PostgreSQL",
+            f"{many:.3f} ms against {few:.3f} ms: {many / few - 1:+.0%}",
+            "within 15%",
+            many <= few * 1.15,
+        ),
+        Finding("A page of that audit, by the slowest of six filters", f"{page_ms:.0f} ms"),
+    ]
+
+
+async def large_replies(rig: Rig, plan: Plan) -> list[Finding]:
+    url = await seeded_database(rig.cluster, "large", 10)
+    # Only the messages grow, so find the length at which the whole reply is ten times the size.
+    tenfold = 10 * len(upstream.response(1))
+    size = next(n for n in range(1, 100) if len(upstream.response(n)) >= tenfold)
+    cpu, memory = defaultdict(list), defaultdict(list)
+    for each in plan.rounds_of("Large replies", (1, size)):
+        with rig.capgate(url) as server:
+            idle = server.peak_mb
+            async with searching(
+                server, rig.credentials(range(10)), upstream.query(0, each)
+            ) as call:
+                cpu[each].append((await rig.measure(call, server, 64, plan.seconds)).server_cpu_ms)
+            memory[each].append(server.peak_mb - idle)
+    time, space = (median(cost[size]) / median(cost[1]) for cost in (cpu, memory))
+    return [
+        Finding(
+            "A reply ten times the size: CPU a call; memory above idle",
+            f"{time:.1f} times; {space:.1f} times",
+            "10 times",
+            max(time, space) <= 10,
+        )
+    ]
+
+
+async def thousand_in_flight(rig: Rig, plan: Plan) -> list[Finding]:
+    """Any wrong reply ends the run, so reaching the end means that there was none."""
+    rounds = []
+    with rig.capgate(await seeded_database(rig.cluster, "wide", 1000)) as server:
+        async with searching(server, rig.credentials(range(1000)), upstream.query(500)) as call:
+            for _ in plan.rounds_of("1,000 in flight", [None]):
+                rounds.append(await rig.measure(call, server, 1000, plan.seconds))
+        figures, peak = medians(rounds), server.peak_mb
+    measured = f"no errors; {figures.calls_per_second:,.0f} a second, p99 {figures.p99_ms:.0f} ms"
+    subject = "1,000 calls in flight over 1,000 orgs, provider taking 500 ms"
+    return [Finding(subject, f"{measured}, {peak:.0f} MB", "no errors")]
+
+
+async def noisy_neighbour(rig: Rig, plan: Plan) -> list[Finding]:
+    """The flood has ten times an org's limit in flight, and never waits before calling again."""
+    url, query = await seeded_database(rig.cluster, "noisy", 2), upstream.query(100)
+    p99 = defaultdict(list)
+    with rig.capgate(url, org_calls_per_minute=6000) as server:
+        [[(_, noisy)], quiet] = rig.credentials(range(2))
+        flood = [sys.executable, "-m", "benchmarks.flood", server.address, query]
+        async with searching(server, [quiet], query) as call:
+            for flooded in plan.rounds_of("Noisy neighbour", (False, True)):
+                if flooded:
+                    neighbour = await asyncio.create_subprocess_exec(
+                        *flood, str(plan.seconds + 2), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+                    )
+                    refusals = asyncio.create_task(neighbour.communicate(noisy.encode()))
+                    await asyncio.sleep(0.5)
+                p99[flooded].append((await rig.measure(call, server, 8, plan.seconds)).p99_ms)
+                if flooded:
+                    refused = int((await refusals)[0])
+    alone, beside = median(p99[False]), median(p99[True])
+    return [
+        Finding(
+            f"A quiet org's p99, provider taking 100 ms, beside {refused:,} refusals a second",
+            f"{beside:.0f} ms against {alone:.0f} ms alone: {beside / alone:.2f} times",
+            "2 times",
+            beside <= 2 * alone,
+        )
+    ]
+
+
+async def _slowest_audit_page(rig: Rig, server: Running) -> float:
+    metadata = (("authorization", f"Bearer {rig.admin_key}"),)
+    times = defaultdict(list)
+    async with grpc.aio.insecure_channel(server.address) as channel:
+        for index, request in list(enumerate(_AUDIT_FILTERS)) * 5:
+            began = perf_counter()
+            await AdminServiceStub(channel).ListAuditEvents(request, metadata=metadata, timeout=60)
+            times[index].append((perf_counter() - began) * 1000)
+    return max(map(median, times.values()))
+
+
+SCENARIOS = (help_time, many_orgs, large_replies, thousand_in_flight, noisy_neighbour)

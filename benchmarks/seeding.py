@@ -1,0 +1,65 @@
+"""Makes databases with any number of ready orgs and audit rows."""
+
+import asyncpg
+
+from capgate.v1.orgs_pb2 import Binding, Org, Skill, Specialist
+from capgate_server.postgres import Cluster
+from capgate_server.store import orgs, schema
+from capgate_server.store.database import open_database
+
+SPECIALIST = "support"
+
+_TOOL = "slack_search"
+_TIMEOUT_SECONDS = 600
+_CONNECTIONS = """
+INSERT INTO connections (org_id, integration, nango_integration, connection_id, workspace_id,
+                         workspace_name, workspace_url, scopes)
+SELECT id, 'slack_search', 'slack_search', id, 'T0', 'Fictional', '', '{}' FROM orgs
+"""
+# One row every five seconds, so that a million fit within the default retention.
+_AUDIT = """
+INSERT INTO audit (id, at, kind, org_id, specialist_id, run_id, tool, action, params, outcome,
+                   duration_ms, returned)
+SELECT (lpad(to_hex((date_part('epoch', at) * 1000)::bigint), 12, '0')
+        || left(md5(n::text), 20))::uuid,
+    at, 'call', 'org-' || n % $2, 'support', md5((n / 10)::text), 'slack_search', 'search',
+    '{"query": "deploy"}', CASE WHEN n % 50 = 0 THEN 'not_permitted' ELSE 'ok' END, 5,
+    array_fill('C0ENG/1772700000.000100'::text, ARRAY[5])
+FROM generate_series(1, $1::int) n, LATERAL (SELECT now() - ($1 - n) * interval '5 s' AS at) t
+"""
+
+
+def org_id(number: int) -> str:
+    return f"org-{number}"
+
+
+async def empty_database(cluster: Cluster, name: str) -> str:
+    connection = await asyncpg.connect(cluster.url)
+    await connection.execute(f"CREATE DATABASE {name}")
+    await connection.close()
+    return cluster.url.replace("/postgres?", f"/{name}?")
+
+
+async def seeded_database(cluster: Cluster, name: str, org_count: int, audit_rows: int = 0) -> str:
+    url = await empty_database(cluster, name)
+    async with open_database(url, pool_size=1, timeout=_TIMEOUT_SECONDS) as database:
+        await schema.migrate(database)
+        async with database.borrow() as sql:
+            await orgs.replace(sql, [_org(org_id(number)) for number in range(org_count)])
+            await sql.execute(_CONNECTIONS)
+            await sql.execute(_AUDIT, audit_rows, org_count)
+            await sql.execute("VACUUM ANALYZE")
+            await sql.execute("CHECKPOINT")
+    return url
+
+
+def _org(name: str) -> Org:
+    bindings = [Binding(tool=_TOOL, published=True)]
+    return Org(
+        id=name,
+        slug=name,
+        flags={f"{_TOOL}_enabled": True},
+        tool_permissions=[_TOOL],
+        skills=[Skill(name="research", published=True, tools=[_TOOL])],
+        specialists=[Specialist(id=SPECIALIST, skills=["research"], bindings=bindings)],
+    )
