@@ -5,6 +5,8 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 
 def refusal_to_start(*options):
     """All that a real process writes, its libraries' own lines included."""
@@ -16,11 +18,12 @@ def refusal_to_start(*options):
     return line
 
 
-def test_a_bad_setting_is_named_without_its_value(environment):
+def test_a_bad_setting_is_named_without_its_value(run, environment):
     environment(CAPGATE_JWT_SECRET="hunter2")
-    line = refusal_to_start()
-    assert line.startswith("Error: CAPGATE_JWT_SECRET: ")
-    assert "hunter2" not in line
+    result = run("serve")
+    assert (result.code, result.err.count("\n")) == (1, 1)
+    assert result.err.startswith("Error: CAPGATE_JWT_SECRET: ")
+    assert "hunter2" not in result.err
 
 
 def test_a_taken_port_is_named(environment, database_url):
@@ -30,6 +33,7 @@ def test_a_taken_port_is_named(environment, database_url):
         assert address in refusal_to_start()
 
 
+@pytest.mark.slow
 def test_an_unreachable_database_is_named_without_its_password(environment, dead_address):
     environment(CAPGATE_DATABASE_URL=f"postgresql://capgate:hunter2@{dead_address}/capgate")
     line = refusal_to_start()
@@ -37,8 +41,13 @@ def test_an_unreachable_database_is_named_without_its_password(environment, dead
     assert "hunter2" not in line
 
 
-def test_no_migrate_leaves_the_schema_to_migrate(run, environment, empty_database_url):
+@pytest.mark.slow
+def test_no_migrate_leaves_the_schema_to_migrate(environment, empty_database_url):
     environment(CAPGATE_DATABASE_URL=empty_database_url)
     assert "capgate migrate" in refusal_to_start("--no-migrate")
+
+
+def test_migrate_names_what_it_applied(run, environment, empty_database_url):
+    environment(CAPGATE_DATABASE_URL=empty_database_url)
     assert run("migrate", "--json").json["applied"][0].startswith("0001")
     assert run("migrate").out == "The schema is up to date.\n"

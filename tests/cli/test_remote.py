@@ -67,6 +67,14 @@ def test_a_status_becomes_one_line_and_an_exit_code(puppet, status, code, words)
     assert words in result.err
 
 
+def test_a_connection_lost_in_mid_call_leaves_the_outcome_open(puppet):
+    puppet.start("suspend", "org-1")
+    puppet.refuse("Suspend", StatusCode.UNAVAILABLE, "Socket closed")
+    result = puppet.result()
+    assert result.code == 3
+    assert result.err.endswith(": Socket closed. The request may still have taken effect.\n")
+
+
 def test_each_service_gets_only_its_own_credential(puppet):
     puppet.start("org", "list")
     puppet.answer("ListOrgs", api.ListOrgsResponse())
