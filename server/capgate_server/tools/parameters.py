@@ -43,9 +43,13 @@ class Parameters:
 
     def __init__(self, schema: Mapping[str, Any], forgiving: Collection[str] = ()) -> None:
         self.schema = schema
-        self._rules: Mapping[str, Any] = schema.get("properties", {})
         self._forgiving = forgiving
-        self._validator = jsonschema_rs.validator_for(dict(schema), mask="it", offline=True)
+        self._validator = jsonschema_rs.validator_for(
+            dict(schema), mask="it", offline=True, validate_formats=True
+        )
+        # With each $ref written out, so that the defaults and keys behind one count.
+        self.inlined = jsonschema_rs.dereference(dict(schema), offline=True)
+        self._rules: Mapping[str, Any] = self.inlined.get("properties", {})
 
     def declared_in(self, params: Struct) -> dict[str, Any]:
         """The arguments that the schema names, not yet checked against it."""

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from capgate.v1 import errors_pb2 as codes
+from capgate_server.errors import Failure
 from capgate_server.nango.proxy import ActionRequest, Request
 from capgate_server.tools.declared.format import ActionSpec, CheckSpec, RequestSpec, ToolSpec
 from capgate_server.tools.declared.replies import read_rows, successful_reply
@@ -49,4 +51,10 @@ async def _run(action: ActionSpec, call: Invocation) -> Rows:
 
 
 async def _check(check: CheckSpec, provider: Provider, _: OrgSettings) -> None:
-    await successful_reply(provider, fill_request(check.path, RequestSpec(**dict(check)), {}))
+    try:
+        await successful_reply(provider, fill_request(check.path, RequestSpec(**dict(check)), {}))
+    except Failure as failure:
+        if failure.code in (codes.ERROR_CODE_NOT_FOUND, codes.ERROR_CODE_PROVIDER_ERROR):
+            # The usual hints tell a model to change its call, but an operator reads this one.
+            failure.hint = f"See that the account may read {check.path}, or correct the `check`."
+        raise

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}", re.ASCII)
 
 _PATH = re.compile(r"(/([\w.~:@,;=+!*'()$-]|%[0-9A-Fa-f]{2})+)*/?", re.ASCII)
+_OTHER_PLACEHOLDER = re.compile(r"\$\{[\w.-]+\}|\{\{ ?[\w.-]+ ?\}\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 _RESERVED_HEADER = re.compile(
     r"nango-.*|(proxy-)?authorization|cookie|host|connection|content-length|transfer-encoding"
@@ -39,23 +40,40 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
+def _template(template: Any) -> Any:
+    if found := _OTHER_PLACEHOLDER.search(repr(template)):
+        raise ValueError(f"{found[0]} is not a placeholder: write {{{found[0].strip('${ }')}}}")
+    return template
+
+
 def _expression(expression: str) -> str:
     try:
-        called = set(_functions(jmespath.compile(expression).parsed))
+        mistake = next(_mistakes(jmespath.compile(expression).parsed), None)
     except (ValueError, RecursionError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
         raise ValueError(f"is not a JMESPath expression ({cause})") from None
-    if unknown := called - Functions.FUNCTION_TABLE.keys():
-        raise ValueError(f"JMESPath has no function {min(unknown)}()")
+    if mistake:
+        raise ValueError(mistake)
     return expression
 
 
-def _functions(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if node["type"] == "function_expression":
-            yield node["value"]
-        for child in node["children"]:
-            yield from _functions(child)
+def _mistakes(node: Any, is_argument: bool = False) -> Iterator[str]:
+    """What JMESPath itself would find only on meeting a reply."""
+    if not isinstance(node, dict):
+        return
+    is_call = node["type"] == "function_expression"
+    if is_call and node["value"] not in Functions.FUNCTION_TABLE:
+        yield f"JMESPath has no function {node['value']}()"
+    if node["type"] == "expref" and not is_argument:
+        yield "& belongs only in a function's argument"
+    for child in node["children"]:
+        yield from _mistakes(child, is_call)
+
+
+def _quoted(value: Any) -> Any:
+    if value == {}:  # What YAML makes of a bare {name}.
+        raise ValueError("should be text; put quotes around a {placeholder}")
+    return value
 
 
 def _upper(value: Any) -> Any:
@@ -64,6 +82,7 @@ def _upper(value: Any) -> Any:
 
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]
 Prose = Annotated[str, Field(min_length=1, max_length=2000)]
+Text = Annotated[str, BeforeValidator(_quoted)]
 Expression = Annotated[str, AfterValidator(_expression)]
 
 
@@ -76,7 +95,7 @@ class CheckSpec(_Spec):
 
     path: Annotated[str, AfterValidator(_path)]
     """Below the provider's base URL in Nango. In an action, it may hold {parameters}."""
-    query: dict[str, str] = {}
+    query: Annotated[dict[str, Text], AfterValidator(_template)] = {}
     """In an action, values may hold {parameters}. One with an absent parameter is left out."""
     headers: Annotated[dict[str, str], AfterValidator(_headers)] = {}
     """Fixed headers for the provider, such as an API version."""
@@ -87,7 +106,7 @@ class RequestSpec(CheckSpec):
 
     method: Annotated[Literal["GET", "POST"], BeforeValidator(_upper)] = "GET"
     """POST needs `read_only: true` on the action."""
-    body: dict[str, Any] | None = None
+    body: Annotated[dict[str, Any] | None, AfterValidator(_template)] = None
     """The JSON body of a POST. A value that is exactly "{parameter}" keeps its type."""
 
     @model_validator(mode="after")

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import jsonschema_rs
+from typing import Any
 
 from capgate_server.documents import DocumentError, path_of, read_document
-from capgate_server.errors import Failure
 from capgate_server.tools.declared.building import build_tool, mcp_name
-from capgate_server.tools.declared.format import ActionSpec, ToolSpec
+from capgate_server.tools.declared.format import ActionSpec, RequestSpec, ToolSpec
+from capgate_server.tools.declared.schemas import schema_problems
 from capgate_server.tools.declared.templates import placeholders
 from capgate_server.tools.parameters import Parameters
 from capgate_server.tools.tool import Tool
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+_SUFFIXES = (".yaml", ".yml")  # Not .json: sample replies and the schema sit beside the tools.
 _MAX_MCP_NAME_CHARS = 64
 
 Problems = Iterator[tuple[str, str]]
@@ -68,43 +67,30 @@ def _problems(spec: ToolSpec, built_in: Sequence[Tool], earlier: Sequence[Tool])
         if len(name) > _MAX_MCP_NAME_CHARS:
             yield f"actions[{index}].name", f'"{name}" is over {_MAX_MCP_NAME_CHARS} characters'
         taken.add(name)
-        for path, cause in list(_schema_problems(action)) or _placeholder_problems(action):
+        for path, cause in _action_problems(action):
             yield f"actions[{index}].{path}", cause
 
 
-def _schema_problems(action: ActionSpec) -> Problems:
-    schema = action.parameters
-    try:
-        Parameters(schema)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        steps = ["parameters", *getattr(error, "instance_path", ())]
-        yield path_of(steps), f"is not valid JSON Schema: {getattr(error, 'message', error)}"
-        return
-    if schema.get("type") != "object":
-        yield "parameters.type", "should be object"
+def _action_problems(action: ActionSpec) -> Problems:
+    if problems := list(schema_problems(action.parameters)):
+        yield from ((path_of(["parameters", *steps]), cause) for steps, cause in problems)
+    elif action.request:
+        yield from _placeholder_problems(action.request, Parameters(action.parameters).inlined)
+
+
+def _placeholder_problems(request: RequestSpec, schema: dict[str, Any]) -> Problems:
     properties = schema.get("properties", {})
-    for index, name in enumerate(schema.get("required", ())):
-        if name not in properties:
-            yield f"parameters.required[{index}]", f'"{name}" is not among the properties'
-    definitions = {key: value for key, value in schema.items() if key in ("$defs", "definitions")}
-    for name, rule in properties.items():
-        try:
-            Parameters({"properties": {name: rule}} | definitions).read({})
-        except (Failure, ValueError):
-            yield f"parameters.properties.{name}.default", "does not fit its own schema"
-
-
-def _placeholder_problems(action: ActionSpec) -> Problems:
-    if action.request is None:
-        return
-    properties = action.parameters.get("properties", {})
-    for path, name in placeholders(action.request.model_dump(), "request"):
+    used = list(placeholders(request.model_dump(), "request"))
+    for path, name in used:
         rule = properties.get(name)
         if not isinstance(rule, dict):
             yield path, f"{{{name}}} is not one of the action's parameters"
         elif rule.get("type") in ("array", "object") and not path.startswith("request.body"):
             yield path, f"{{{name}}} is not a single value, so it can only go in a body"
         elif path == "request.path" and not (
-            "default" in rule or name in action.parameters.get("required", ())
+            "default" in rule or name in schema.get("required", ())
         ):
             yield path, f"{{{name}}} is in the path, so it must be required or have a default"
+    # The model would believe that it had filtered. This also finds a misspelt { placeholder }.
+    for name in sorted(properties.keys() - {name for _, name in used}):
+        yield f"parameters.properties.{name}", "no {placeholder} in the request uses it"

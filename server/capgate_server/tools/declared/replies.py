@@ -27,7 +27,8 @@ async def successful_reply(provider: Provider, request: Request) -> Reply:
     if reply.status == 401:
         code = codes.ERROR_CODE_RECONNECT_REQUIRED
         raise Failure(code, "provider_unauthorized", RECONNECT_HINT, detail, breaks_connection=True)
-    if reply.status == 403 and "retry-after" in reply.headers:  # As GitHub reports a rate limit.
+    spent = "retry-after" in reply.headers or reply.headers.get("x-ratelimit-remaining") == "0"
+    if reply.status == 403 and spent:  # As GitHub reports its two kinds of rate limit.
         raise provider.rate_limited(request, reply)
     if reply.status == 403:
         hint = "An operator must give the connected account the access or scope that this needs."
@@ -53,6 +54,8 @@ def read_rows(spec: ResultSpec, body: Any, unavailable: Callable[[str], Failure]
         ]
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise unavailable("The provider's reply does not fit the tool's expressions") from None
+    if rows and all(value is None for row in rows for value in row.values()):
+        raise unavailable("The provider's records have none of the declared fields")
     counted = re.fullmatch(r"(\d{1,18})(\.0)?", str(total), re.ASCII)
     return Rows(
         rows=rows,

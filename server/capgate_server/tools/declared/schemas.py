@@ -1,0 +1,68 @@
+"""Finds the mistakes in a parameter schema, most of which JSON Schema itself lets pass."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jsonschema_rs
+
+from capgate_server.errors import Failure
+from capgate_server.tools.parameters import Parameters
+
+# A validator ignores any other keyword, so a misspelt `pattern` would guard nothing.
+_KEYWORD = re.compile(
+    r"\$(schema|id|ref|defs|anchor|comment)|x-.+|definitions|title|description|examples?|default"
+    r"|deprecated|readOnly|writeOnly|type|enum|const|format|pattern|content(Encoding|MediaType)"
+    r"|(min|max)(imum|Length|Items|Contains|Properties)|exclusive(Min|Max)imum|multipleOf"
+    r"|items|(prefix|unique|additional|unevaluated)Items|contains|required|propertyNames"
+    r"|properties|(pattern|additional|unevaluated)Properties|dependen(cies|tRequired|tSchemas)"
+    r"|(all|any|one)Of|not|if|then|else"
+)
+
+Steps = tuple[str | int, ...]
+Problems = Iterator[tuple[Steps, str]]
+
+
+def schema_problems(schema: dict[str, Any]) -> Problems:
+    try:
+        inlined = Parameters(schema).inlined
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        cause = f"is not valid JSON Schema: {getattr(error, 'message', error)}"
+        yield tuple(getattr(error, "instance_path", ())), cause
+        return
+    if schema.get("type") != "object":
+        yield ("type",), "should be object"
+    for index, name in enumerate(schema.get("required", ())):
+        if name not in schema.get("properties", {}):
+            yield ("required", index), f'"{name}" is not among the properties'
+    for steps, rule in _rules(inlined, ()):
+        for keyword in rule:
+            if not _KEYWORD.fullmatch(keyword):
+                yield (*steps, keyword), "is not a JSON Schema keyword"
+        if "default" in rule and not _fits(rule["default"], rule, schema):
+            yield (*steps, "default"), "does not fit its own schema"
+        typed = {"type": rule["type"]} if "type" in rule else {}
+        for index, choice in enumerate(rule.get("enum", ())):
+            if not jsonschema_rs.is_valid(typed, choice):
+                yield (*steps, "enum", index), "is not of the declared type; text may need quotes"
+
+
+def _rules(rule: Any, steps: Steps) -> Iterator[tuple[Steps, dict[str, Any]]]:
+    if not isinstance(rule, dict):
+        return
+    yield steps, rule
+    yield from _rules(rule.get("items"), (*steps, "items"))
+    for name, inner in rule.get("properties", {}).items():
+        yield from _rules(inner, (*steps, "properties", name))
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        for index, inner in enumerate(rule.get(keyword, ())):
+            yield from _rules(inner, (*steps, keyword, index))
+
+
+def _fits(value: Any, rule: dict[str, Any], schema: dict[str, Any]) -> bool:
+    shared = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    try:
+        Parameters({"properties": {"value": rule}} | shared).read({"value": value})
+    except (Failure, ValueError):
+        return False
+    return True
