@@ -10,7 +10,8 @@ from capgate.v1.admin_service_pb2 import ListAuditEventsRequest
 from capgate.v1.audit_pb2 import AuditEvent
 from capgate_server.cli.parameters import Json, OnlyOrg, time_or_age
 from capgate_server.cli.remote import admin_service, all_pages
-from capgate_server.cli.terminal import Cell, moment, note, plain, say, show_json, show_table
+from capgate_server.cli.terminal import Cell, moment, note, say, show_json, show_table
+from capgate_server.json_form import json_form
 
 
 def audit(
@@ -64,7 +65,7 @@ def _row(event: AuditEvent) -> list[Cell]:
         outcome += f" ({event.error})"
     if event.count > 1:
         outcome += f" x{event.count}"
-    params = plain(event.params)
+    params = json_form(event.params)
     return [
         moment(event.time),
         event.id,

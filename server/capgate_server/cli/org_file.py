@@ -2,14 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import yaml
 from pydantic import BaseModel, ConfigDict
 
 from capgate.v1 import orgs_pb2
-from capgate_server.cli.terminal import plain
 from capgate_server.documents import MAX_BYTES, Document, parse_document, read_document
+from capgate_server.json_form import json_form
 
 
 class _Entry(BaseModel):
@@ -65,12 +64,8 @@ def orgs_in(document: Document) -> list[orgs_pb2.Org]:
 
 def as_yaml(org: orgs_pb2.Org) -> str:
     """A file that holds this org alone. It is all ASCII, with the rest escaped."""
-    fields: dict[str, Any] = plain(org)
-    fields["flags"] = dict(sorted(org.flags.items()))
-    fields["tool_settings"] = {
-        tool: dict(sorted(settings.values.items()))
-        for tool, settings in sorted(org.tool_settings.items())
-    }
+    fields = json_form(org)
+    fields["tool_settings"] = {tool: s["values"] for tool, s in fields["tool_settings"].items()}
     ordered = _Org.model_validate(fields).model_dump()
     entry = {name: value for name, value in ordered.items() if value}
     return yaml.safe_dump({"orgs": [entry]}, sort_keys=False, default_flow_style=None, width=100)

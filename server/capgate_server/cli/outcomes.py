@@ -5,7 +5,8 @@ import math
 
 from capgate.v1.errors_pb2 import ErrorCode, ToolError
 from capgate.v1.results_pb2 import Message, Records, SearchResults, Thread
-from capgate_server.cli.terminal import moment, plain, quote, say
+from capgate_server.cli.terminal import moment, quote, say
+from capgate_server.json_form import json_form
 
 
 def show_outcome(outcome: SearchResults | Thread | Records | ToolError) -> None:
@@ -35,7 +36,7 @@ def _show_message(message: Message) -> None:
 
 def _show_records(result: Records) -> None:
     for record in result.records:
-        for name, value in sorted(plain(record).items()):
+        for name, value in json_form(record).items():
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             say(f"{name}: {shown}")
         say()

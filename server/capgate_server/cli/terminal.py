@@ -3,14 +3,13 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import typer
-from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from capgate_server.cli.exits import ExitCode
+from capgate_server.json_form import json_form
 from capgate_server.text import clean
 
 Cell = str | tuple[str, str]  # Text, or text and its colour.
@@ -51,7 +50,7 @@ def fail_on_file(problems: Exception) -> NoReturn:
 
 def show_json(value: object) -> None:
     # Escaping all but ASCII keeps controls from the terminal and loses nothing.
-    typer.echo(json.dumps(value, indent=2, default=plain))
+    typer.echo(json.dumps(value, indent=2, default=json_form))
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
@@ -67,13 +66,6 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
             for (text, colour), width in zip(line, widths, strict=True)
         )
         typer.echo("  ".join(cells).rstrip(), color=False if os.environ.get("NO_COLOR") else None)
-
-
-def plain(message: Message) -> dict[str, Any]:
-    """The message's JSON form, with every field, named as in the protos."""
-    return MessageToDict(
-        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-    )
 
 
 def moment(time: Timestamp) -> str:

@@ -19,12 +19,12 @@ from capgate_server.cli.remote import admin_service, tool_service
 from capgate_server.cli.terminal import (
     fail,
     fail_on_file,
-    plain,
     quote,
     say,
     show_json,
     show_table,
 )
+from capgate_server.json_form import json_form
 
 
 def catalog(as_json: Json = False) -> None:
@@ -142,7 +142,7 @@ def _row(entry: CatalogEntry) -> list[str]:
 
 
 def _parameters(action: Action) -> str:
-    shape = plain(action.input_schema)
+    shape = json_form(action.input_schema)
     required = shape.get("required", [])
     optional = sorted(shape.get("properties", {}).keys() - required)
     return " ".join([*required, *(f"[{name}]" for name in optional)])

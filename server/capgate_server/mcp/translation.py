@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
 from mcp import types
 
 from capgate.v1.errors_pb2 import ERROR_CODE_PROVIDER_ERROR, ToolError
@@ -14,6 +12,7 @@ from capgate.v1.tool_service_pb2 import (
     ExecuteToolResponse,
     Tool,
 )
+from capgate_server.json_form import json_form
 from capgate_server.mcp.frame import framed, one_line
 
 _NEEDS_RECONNECT = "Calls are failing for now: an admin of the org must reconnect this account."
@@ -27,8 +26,8 @@ def mcp_tool(tool: Tool, action: Action) -> types.Tool:
         name=action.mcp_name,
         description=description,
         # MCP wants the type stated, and one schema without it makes a client drop the whole list.
-        input_schema={"type": "object", **_json(action.input_schema)},
-        output_schema={"type": "object", **_json(action.output_schema)},
+        input_schema={"type": "object", **json_form(action.input_schema)},
+        output_schema={"type": "object", **json_form(action.output_schema)},
         annotations=types.ToolAnnotations(read_only_hint=action.read_only, open_world_hint=True),
     )
 
@@ -42,19 +41,19 @@ def mcp_result(response: ExecuteToolResponse) -> types.CallToolResult:
     write = framed if untrusted else one_line
 
     if response.HasField("error"):
-        cause = _json(response.error)
+        cause = json_form(response.error, defaults=False)
         cause.pop("hint", None)
         # Not structured content: clients would check that against the tool's output schema.
         return types.CallToolResult(
             content=[types.TextContent(text=f"{advice(response.error)}\n{write(cause)}")],
             is_error=True,
-            _meta={**meta, "capgate/error": _json(response.error, defaults=True)},
+            _meta={**meta, "capgate/error": json_form(response.error)},
         )
 
     outcome = getattr(response, str(response.WhichOneof("outcome")))
     return types.CallToolResult(
-        content=[types.TextContent(text=write(_json(outcome)))],
-        structured_content=_json(outcome, defaults=True),
+        content=[types.TextContent(text=write(json_form(outcome, defaults=False)))],
+        structured_content=json_form(outcome),
         _meta=meta,
     )
 
@@ -65,22 +64,3 @@ def advice(error: ToolError) -> str:
         return error.hint
     seconds = math.ceil(error.retry_after.ToTimedelta().total_seconds())
     return f"{error.hint} Wait {seconds} s before you try again."
-
-
-def _json(message: Message, *, defaults: bool = False) -> dict[str, Any]:
-    fields = MessageToDict(
-        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=defaults
-    )
-    return {name: _with_integers(value) for name, value in fields.items()}
-
-
-def _with_integers(value: object) -> object:
-    """A Struct holds every number as a double, but `"maximum": 20.0` and `"id": 7.0` mislead."""
-    match value:
-        case float() if value.is_integer() and abs(value) <= 2**53:
-            return int(value)
-        case dict():
-            return {name: _with_integers(item) for name, item in value.items()}
-        case list():
-            return [_with_integers(item) for item in value]
-    return value

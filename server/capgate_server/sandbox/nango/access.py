@@ -59,5 +59,6 @@ class Access:
             response = await handler(request)
         except NangoError as error:
             response = error.response()
-        response.headers.update(headers)
+        for name, value in headers.items():
+            response.headers.setdefault(name, value)  # A provider's own, where passed on, win.
         return response
