@@ -58,7 +58,7 @@ def go(root):
     # Debian's libraries are a GOPATH, where a module's name is its folder.
     shutil.copytree(folder, root / "src/capgate")
     environment = {"GO111MODULE": "off", "GOPATH": f"{root}{os.pathsep}{DEBIAN_GO}"}
-    build = ["go", "build", "-tags=debian", "-o", root / "search", "capgate"]
+    build = ["go", "build", "-o", root / "search", "capgate"]
     subprocess.run(build, cwd=root, env=os.environ | environment, check=True)
     return [root / "search"]
 
