@@ -1,7 +1,9 @@
 """Every setting of the server, read from the environment once and checked before use."""
 
 import ipaddress
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
@@ -10,9 +12,7 @@ from platformdirs import user_data_path
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    DirectoryPath,
     Field,
-    FilePath,
     SecretStr,
     ValidationError,
     field_validator,
@@ -52,16 +52,33 @@ def _address(value: str) -> str:
 
 
 def _http_url(value: str) -> str:
-    url = urlsplit(value)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username:
-        raise ValueError("should be an http:// or https:// URL with no password in it")
-    return value
+    if not re.fullmatch(r"[!-~]+", value):
+        raise ValueError("should be plain ASCII with no space")
+    with suppress(ValueError):  # Its text would quote a part of the value.
+        url = urlsplit(value)
+        has_host = url.hostname and url.port != 0
+        if url.scheme in ("http", "https") and has_host and url.username is None:
+            return value
+    raise ValueError("should be an http:// or https:// URL with no password in it")
 
 
 def _base_url(value: str) -> str:
-    if not re.fullmatch(r"[!-~]+", value) or "?" in value or "#" in value:
-        raise ValueError("should be plain ASCII with no space, query or fragment")
+    if "?" in value or "#" in value:
+        raise ValueError("should have no query or fragment")
     return _http_url(value).rstrip("/")
+
+
+# Path's own checks can raise an OSError that quotes the value, which may be a pasted key.
+def _file(path: Path) -> Path:
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise ValueError("should be the path of a file that this user can reach")
+    return path
+
+
+def _directory(path: Path) -> Path:
+    if not os.path.isdir(path):  # noqa: PTH112
+        raise ValueError("should be the path of a directory that this user can reach")
+    return path
 
 
 def _header_value(secret: SecretStr) -> SecretStr:
@@ -85,6 +102,7 @@ def _comma_separated(value: Any) -> Any:
 
 Address = Annotated[str, AfterValidator(_address)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
+File = Annotated[Path, AfterValidator(_file)]
 HeaderSecret = Annotated[SecretStr, AfterValidator(_header_value)]
 Secrets = Annotated[
     tuple[Annotated[HeaderSecret, AfterValidator(_long_enough)], ...],
@@ -111,7 +129,7 @@ class NangoSettings(Environment):
     nango_server_url: BaseUrl | None = Field(None, validation_alias="NANGO_SERVER_URL")
     nango_secret_key: HeaderSecret | None = Field(None, validation_alias="NANGO_SECRET_KEY")
     nango_public_url: BaseUrl | None = Field(None, validation_alias="NANGO_PUBLIC_URL")
-    nango_ca_file: FilePath | None = Field(None, validation_alias="NANGO_CA_FILE")
+    nango_ca_file: File | None = Field(None, validation_alias="NANGO_CA_FILE")
     upstream_timeout_seconds: Seconds = 10
 
 
@@ -162,9 +180,9 @@ class ListenerSettings(Environment):
     listen: Address = "127.0.0.1:50051"
     admin_listen: Address | None = None
     metrics_listen: Address | None = None
-    tls_cert_file: FilePath | None = None
-    tls_key_file: FilePath | None = None
-    tls_client_ca_file: FilePath | None = None
+    tls_cert_file: File | None = None
+    tls_key_file: File | None = None
+    tls_client_ca_file: File | None = None
     allow_plaintext: bool = False
     max_connection_age_seconds: Seconds = 300
     shutdown_delay_seconds: float = Field(0, ge=0, le=600)
@@ -175,11 +193,11 @@ class ListenerSettings(Environment):
             raise ValueError("CAPGATE_TLS_CERT_FILE and CAPGATE_TLS_KEY_FILE go together")
         if self.tls_client_ca_file and not self.tls_cert_file:
             raise ValueError("CAPGATE_TLS_CLIENT_CA_FILE needs CAPGATE_TLS_CERT_FILE")
-        for address in filter(None, [self.listen, self.admin_listen]):
-            private = self.tls_cert_file or _is_loopback(split_address(address)[0])
-            if not (private or self.allow_plaintext):
+        for name, address in [("LISTEN", self.listen), ("ADMIN_LISTEN", self.admin_listen)]:
+            exposed = address and not _is_loopback(split_address(address)[0])
+            if exposed and not (self.tls_cert_file or self.allow_plaintext):
                 raise ValueError(
-                    f"{address} is beyond loopback: set CAPGATE_TLS_CERT_FILE and "
+                    f"CAPGATE_{name} is beyond loopback: set CAPGATE_TLS_CERT_FILE and "
                     "CAPGATE_TLS_KEY_FILE, or CAPGATE_ALLOW_PLAINTEXT=true where a mesh ends TLS"
                 )
         return self
@@ -190,7 +208,7 @@ class Settings(NangoSettings, AuthSettings, DatabaseSettings, ListenerSettings):
     org_max_in_flight: int = Field(32, ge=0)
     org_calls_per_minute: int = Field(60, ge=0)
     seal_key: Secrets = ()
-    tools_dir: DirectoryPath | None = None
+    tools_dir: Annotated[Path, AfterValidator(_directory)] | None = None
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
