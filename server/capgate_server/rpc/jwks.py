@@ -16,6 +16,8 @@ from capgate_server.errors import Refusal
 
 ALGORITHMS = ("RS256", "ES256", "EdDSA")
 FRESH_SECONDS = 300
+# After this long with no fetch, calls wait for one: a key may have been withdrawn long ago.
+_IDLE_SECONDS = 2 * FRESH_SECONDS
 # The least time between fetches, however many unknown key ids arrive.
 COOL_DOWN_SECONDS = 5
 _TIMEOUT_SECONDS = 3
@@ -31,7 +33,7 @@ class KeySet:
         self._url = url
         self._tls = ssl.create_default_context()
         self._keys: list[jwt.PyJWK] | None = None
-        self._fetched_at = self._tried_at = -math.inf
+        self._fetched_at = self._tried_at = self._settled_at = -math.inf
         self._fetching: asyncio.Task[None] | None = None
 
     async def keys_for(self, algorithm: str, key_id: str | None) -> list[jwt.PyJWK]:
@@ -43,7 +45,7 @@ class KeySet:
         if wanted and now > self._tried_at + COOL_DOWN_SECONDS:
             self._tried_at = now
             self._fetching = asyncio.create_task(self._refresh())
-        if not known and self._fetching:
+        if self._fetching and (not known or now > self._settled_at + _IDLE_SECONDS):
             await asyncio.shield(self._fetching)  # Other callers wait for the same fetch.
         if self._keys is None:
             message = "The signing keys at CAPGATE_JWKS_URL cannot be fetched; try again."
@@ -57,16 +59,11 @@ class KeySet:
     async def _refresh(self) -> None:
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                entries = list(json.loads(await self._download())["keys"])
-        except (httpx.HTTPError, OSError, ValueError, LookupError, TypeError) as error:
+                self._keys = _signing_keys(json.loads(await self._download())["keys"])
+            self._fetched_at = monotonic()
+        except Exception as error:
             log.warning("jwks_fetch_failed", cause=type(error).__name__)
-            return
-        keys = []
-        for entry in entries:
-            with suppress(jwt.PyJWTError, ValueError, TypeError, AttributeError):
-                if entry.get("use", "sig") == "sig":
-                    keys.append(jwt.PyJWK(entry))
-        self._keys, self._fetched_at = keys, monotonic()
+        self._settled_at = monotonic()
 
     async def _download(self) -> bytearray:
         content = bytearray()
@@ -79,3 +76,15 @@ class KeySet:
                 if len(content) > _MAX_BYTES:
                     raise ValueError("the key set is too large")
         return content
+
+
+def _signing_keys(entries: object) -> list[jwt.PyJWK]:
+    if not isinstance(entries, list):
+        raise ValueError("the keys are not a list")
+    keys = []
+    for entry in entries:
+        with suppress(Exception):  # One odd entry must not cost the rest, whatever it raises.
+            # With its private part, `d`, published, anyone could sign.
+            if entry.get("use", "sig") == "sig" and "d" not in entry:
+                keys.append(jwt.PyJWK(entry))
+    return keys
