@@ -9,12 +9,15 @@ _INVISIBLE = re.compile(
     "\x00-\x08\x0b-\x1f\x7f-\x9f"  # controls, but for tab and line feed
     "\u061c\u200e\u200f\u202a-\u202e\u2066-\u206f"  # bidirectional marks and overrides
     "\xad\u034f\u180e\u200b\u2060-\u2065\ufeff\ufff9-\ufffb"  # zero-width, but for the joiners
-    "\u115f\u1160\u3164\uffa0\U0001d173-\U0001d17a"  # blank fillers
+    "\u115f\u1160\u17b4\u17b5\u3164\uffa0\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"  # fillers
     "\U000e0000-\U000e0fff"  # tags, and the variation selectors that can spell bytes
     "]+"
 )
-# Scripts and emoji need a joiner or a selector, or one of each. A longer run is a payload.
-_JOINER_RUN = re.compile("([\u200c\u200d\ufe00-\ufe0f]{2})[\u200c\u200d\ufe00-\ufe0f]+")
+# Scripts and emoji need a joiner or a selector, or one of each. A longer run is a payload, and so
+# is one with only ASCII around it.
+_JOINER = "[\u180b-\u180d\u180f\u200c\u200d\ufe00-\ufe0f]"
+_NOT_ASCII = r"[^\x00-\x7f]"
+_JOINER_RUN = re.compile(f"(?<!{_NOT_ASCII}){_JOINER}++(?!{_NOT_ASCII})|({_JOINER}{{2}}){_JOINER}+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _START = r"(?<![A-Za-z0-9])"
@@ -25,15 +28,15 @@ _SECRETS = tuple(
     (marker, re.compile(pattern, re.ASCII | re.DOTALL))
     for marker, pattern in (
         ("-----BEGIN ", rf"(-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z))"),
-        ("://", r"://[^\s/:@]*+:(?!\d+[?#])([^\s/]+)@"),
-        ("xox", r"((?:xoxe\.)?xox[a-z]-[A-Za-z0-9%-]{10,})"),
+        ("://", r"://[^\s/:@\"<>]*+:(?!\d+[?#\"])([^\s/]+)@"),
+        ("xox", r"((?:xoxe\.)?xox(?!o-\D)[a-z]-[A-Za-z0-9%-]{10,})"),
         ("xapp-", r"(xapp-\d-[A-Za-z0-9-]{10,})"),
         ("hooks.slack.com/", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})"),
         ("IA", rf"{_START}((?:AKIA|ASIA)[A-Z0-9]{{16}})(?![A-Za-z0-9])"),
-        ("", r"(?i:secret_?access_?key)[\"' ]{0,3}[=:][\"' ]{0,3}([A-Za-z0-9/+]{40})"),
+        ("", r"(?i:secret[_ ]?access[_ ]?key)[\"'*\s]{0,3}[=:][\"'*`\s]{0,5}([A-Za-z0-9/+]{40})"),
         ("_", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{20,})"),
         ("_", rf"{_START}((?:[sr]k_live|[sr]k_test|whsec)_[A-Za-z0-9]{{10,}})"),
-        ("eyJ", r"(eyJ[\w-]{5,}+\.[\w-]{2,}+\.[\w-]*+)|eyJ[\w-]*+"),
+        ("eyJ", r"(eyJ[\w-]{16,}+\.[\w-]{2,}+\.[\w-]*+)|eyJ[\w-]*+"),
     )
 )
 

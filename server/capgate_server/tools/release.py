@@ -135,6 +135,7 @@ def _add(messages: Any, posts: Sequence[Post], limit: int, words: Sequence[str])
 def _excerpt(text: str, limit: int, words: Sequence[str]) -> str:
     """The earliest window that shows the most of the words."""
     lower = text.replace("\u0130", "i").lower()  # The one letter that would change the positions.
+    words = [word.replace("i\u0307", "i") for word in words]  # That letter in lower case.
     found = (lower.find(word) for word in words)
     starts = sorted({0, *(min(at - _LEAD_CHARS, len(text) - limit + 1) for at in found if at > 0)})
     start = max(
