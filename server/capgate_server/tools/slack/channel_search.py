@@ -27,7 +27,9 @@ _SCOPES = (
 
 async def _search(call: Invocation) -> Hits:
     channel = await _joined_channel(call)
-    if action_token := call.metadata.get(ACTION_TOKEN):
+    action_token = call.metadata.get(ACTION_TOKEN)
+    # Slack grants the scope for searching private channels to users only, never to a bot.
+    if action_token and not (channel.get("is_private") or channel.get("is_group")):
         return await _search_at_slack(call, channel, action_token)
     return await _rank_history(call, channel)
 
@@ -54,7 +56,7 @@ async def _search_at_slack(call: Invocation, channel: Json, action_token: str) -
         query=f"{call.params['query']} in:<#{channel['id']}>",
         action_token=action_token,
         context_channel_id=channel["id"],
-        channel_types=["private_channel" if channel.get("is_private") else "public_channel"],
+        channel_types=["public_channel"],
         limit=_REALTIME_LIMIT,
     )
     kept = [hit for hit in hits if hit["channel"]["id"] == channel["id"]]

@@ -9,7 +9,9 @@ from capgate_server.tools.slack.fields import Json, object_at, text_at
 _TAG = re.compile(r"<([^<>|\s]++)(?:\|([^<>]*+))?>|<(!date\^[^<>|]*+)(?:\|([^<>]*+))?>")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?://)?")
 _BROADCASTS = frozenset({"here", "channel", "everyone"})
-_MAX_NAME_CHARS = 100  # A name is repeated at each mention, so its length must be bounded.
+# A name is repeated at each mention, so both its length and the repeats must be bounded.
+_MAX_NAME_CHARS = 100
+_MAX_NAMES = 500
 
 
 def unescape(text: str) -> str:
@@ -24,13 +26,16 @@ def unescape(text: str) -> str:
 def link(url: str, label: str) -> str:
     scheme = _SCHEME.match(url)
     if label in (url, url[scheme.end() :] if scheme else url):
-        return label  # Slack made the link out of what the person typed.
+        # Slack made the link out of what was typed. A password is redacted only after its scheme.
+        return url if "@" in label and "://" in url else label
     return f"{label} ({url})" if label and url else label or url
 
 
 def date(epoch: object, fallback: str) -> str:
+    if fallback or not isinstance(epoch, str | int):
+        return fallback
     try:
-        return fallback or f"{datetime.fromtimestamp(int(str(epoch)), UTC):%Y-%m-%d %H:%M} UTC"
+        return f"{datetime.fromtimestamp(int(epoch), UTC):%Y-%m-%d %H:%M} UTC"
     except (ValueError, OverflowError, OSError):
         return ""
 
@@ -41,6 +46,7 @@ class Markup:
 
     users: Json
     labels: dict[str, str] = field(default_factory=dict)
+    names_left: int = _MAX_NAMES
 
     def render(self, text: str) -> str:
         return unescape(_TAG.sub(self._tag, text) if "<" in text else text)
@@ -50,7 +56,8 @@ class Markup:
             self.labels[target] = label
             return sign + label
         name = self.labels.get(target) or text_at(object_at(self.users, target), "name")
-        return sign + (name[:_MAX_NAME_CHARS] or target)
+        self.names_left -= 1
+        return sign + (name[:_MAX_NAME_CHARS] if name and self.names_left >= 0 else target)
 
     def _tag(self, match: re.Match[str]) -> str:
         target, label = match[1] or match[3], match[2] or match[4] or ""

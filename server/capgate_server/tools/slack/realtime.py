@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from capgate_server.tools.parameters import invalid_parameter
 from capgate_server.tools.provider import Provider
 from capgate_server.tools.slack import api
-from capgate_server.tools.slack.fields import Json, object_at
+from capgate_server.tools.slack.fields import Json
 from capgate_server.tools.slack.posts import is_message, read_post
 from capgate_server.tools.slack.queries import open_page_token
 from capgate_server.tools.slack.search_messages import Page
@@ -24,12 +25,15 @@ SCOPES = {
 
 
 async def search(call: Invocation, visibility: str, purpose: str) -> Page:
-    earlier, cursor = open_page_token(call, purpose, ["0", ""])
+    count = call.params["count"]
+    size, earlier, cursor = open_page_token(call, purpose, [str(count), "0", ""])
+    if count != int(size):  # Slack's cursor is a page number: another size would skip or repeat.
+        raise invalid_parameter("count", f"it must stay {size} from page to page")
     hits, cursor = await fetch(
         call.provider,
         query=call.params["query"],
         channel_types=CHANNEL_TYPES[visibility],
-        limit=call.params["count"],
+        limit=count,
         sort=call.params["sort"],
         sort_dir=call.params["sort_dir"],
         cursor=cursor,
@@ -38,10 +42,10 @@ async def search(call: Invocation, visibility: str, purpose: str) -> Page:
     privacy = VISIBLE[visibility][-1]
     if privacy is not Privacy.DIRECT:
         hits = [hit for hit in hits if privacy_of(hit) is not Privacy.DIRECT]
-    posts = [read_post(hit, {}, call.seal, privacy) for hit in hits[: call.params["count"]]]
+    posts = [read_post(hit, {}, call.seal, privacy) for hit in hits[:count]]
     total = int(earlier) + len(posts)
     goes_on = bool(cursor and total)
-    return Page(posts, total, goes_on, [str(total), cursor] if goes_on else ())
+    return Page(posts, total, goes_on, [size, str(total), cursor] if goes_on else ())
 
 
 async def check(provider: Provider, visibility: str) -> None:
@@ -52,6 +56,8 @@ async def fetch(provider: Provider, **arguments: Any) -> tuple[list[Json], str]:
     """The hits, in the shape that `search.messages` gives them, and the next cursor."""
     wanted = {"content_types": ["messages"], "include_bots": True, "include_message_blocks": True}
     reply = await api.post(provider, "assistant.search.context", arguments | wanted)
+    results = reply.get("results")  # Slack's schema requires this, but none of the lists in it.
+    lists: Json = {"messages": []} | results if isinstance(results, dict) else {}
     hits = [
         {
             "channel": {"id": found.get("channel_id"), "name": found.get("channel_name")},
@@ -64,6 +70,6 @@ async def fetch(provider: Provider, **arguments: Any) -> tuple[list[Json], str]:
             "text": found.get("content"),
             "blocks": found.get("blocks"),
         }
-        for found in api.listed(provider, object_at(reply, "results"), "messages")
+        for found in api.listed(provider, lists, "messages")
     ]
     return list(filter(is_message, hits)), api.next_cursor(reply)

@@ -8,12 +8,16 @@ from capgate_server.tools.slack.fields import Json, object_at, objects_at, text_
 from capgate_server.tools.slack.markup import Markup
 
 _WORD = re.compile(r"[^\W_]+|[^\x00-\x7f\s]")
+# What `text` spells out and rich text does not, or not alike: styles, and a list item's marker.
+_STYLE = re.compile(r"[*_~`]|^ *+(?:\d{1,3}|[a-z]|[ivx]{2,5})\. ", re.MULTILINE)
+_MAX_ATTACHMENTS = 100  # Slack's own limit.
 _COMPARED_CHARS = 4000  # Each part is looked for in this much text, which keeps the time linear.
 
 
 def render_message(message: Json, markup: Markup) -> str:
     body = _body(message, markup)
-    attachments, files = objects_at(message, "attachments"), objects_at(message, "files")
+    attachments = objects_at(message, "attachments")[:_MAX_ATTACHMENTS]
+    files = objects_at(message, "files")
     if not (attachments or files):
         return body
     said = _phrase(body[:_COMPARED_CHARS])
@@ -31,7 +35,7 @@ def _body(node: Json, markup: Markup) -> str:
     text = markup.render(text_at(node, "text"))
     blocks = [render_block(block, markup) for block in objects_at(node, "blocks")]
     shown = _lines(blocks)
-    if not shown or not text.strip() or shown == text:
+    if not shown or shown.startswith(text.strip().rstrip(".…")):
         return shown or text
     in_text, in_blocks = set(_words(text)), set(_words(shown))
     if in_blocks <= in_text:
@@ -68,7 +72,7 @@ def _unsaid(parts: Iterable[str], said: str) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(text.lower())
+    return _WORD.findall(_STYLE.sub("", text.lower()))
 
 
 def _phrase(text: str) -> str:

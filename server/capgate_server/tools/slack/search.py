@@ -24,6 +24,7 @@ Each hit shows up to 500 characters. To read all of it and its replies, pass its
 slack_thread, if you have that tool."""
 
 _NO_HITS = "Nothing matched. Try fewer or different words, and check any in:, from: or date."
+_NO_MORE_HITS = "There are no more hits to show. To find others, change the query."
 
 
 async def _search(call: Invocation) -> Hits:
@@ -38,7 +39,7 @@ async def _search(call: Invocation) -> Hits:
         total_is_partial=page.total_is_partial,
         next_page_token=call.seal.close(purpose, *page.next) if page.next else "",
         words=words_of(query),
-        hint="" if page.posts or page.total else _NO_HITS,
+        hint="" if page.posts or page.next else _NO_MORE_HITS if page.total else _NO_HITS,
     )
 
 

@@ -91,12 +91,18 @@ async def _fetch(call: Invocation, visibility: str, size: int, number: int) -> _
     messages = object_at(reply, "messages")
     hits = list(filter(is_message, api.listed(call.provider, messages, "matches")))
     visible = [hit for hit in hits if privacy_of(hit) in VISIBLE[visibility]]
+    any_hidden = len(visible) < len(messages["matches"])
+    users = object_at(reply, "users")
+    if any_hidden or visibility == "public":
+        # Slack lists every hit's author, so a mention that got a name would betray a hidden one.
+        authors = (text_at(hit, "user") for hit in visible)
+        users = {author: users.get(author) for author in authors}
     total = number_at(messages, "total")
     pages = number_at(object_at(messages, "paging"), "pages")
     return _Batch(
         visible=visible,
-        users=object_at(reply, "users"),
-        any_hidden=len(visible) < len(messages["matches"]),
+        users=users,
+        any_hidden=any_hidden,
         slack_total=total,
         slack_has_more=number < pages if pages is not None else (total or 0) > number * size,
     )
