@@ -14,9 +14,9 @@ from capgate_server.text import clean
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 32
-MAX_VALUES = (
-    1_000_000  # With aliases written out, since a few lines of them can stand for billions.
-)
+MAX_PATH_CHARS = 500  # Each value's path is kept, so a long key would be kept many times over.
+# With aliases written out, since a few lines of them can stand for billions.
+MAX_VALUES = 1_000_000
 
 _NULL = re.compile(r"|~|null|Null|NULL")
 _LITERAL = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d{1,2})?", re.IGNORECASE)
@@ -98,6 +98,8 @@ def parse_document(content: bytes, name: str, *, literals: bool = False) -> Docu
     except yaml.reader.ReaderError as error:
         cause = f"{error.reason} at byte {error.position}; save the file as UTF-8"
         raise DocumentError(f"{name}: {cause}") from None
+    except UnicodeDecodeError:
+        raise DocumentError(f"{name}: a !tag has %-escapes that are not UTF-8") from None
 
 
 @dataclass
@@ -108,8 +110,9 @@ class _Builder:
     events: Iterator[yaml.Event]
     literals: bool
     places: dict[str, Place] = field(default_factory=lambda: {"": (1, 1)})
-    anchors: dict[str | None, tuple[Any, int]] = field(default_factory=dict)
+    anchors: dict[str | None, tuple[Any, int, int]] = field(default_factory=dict)
     values: int = 0
+    deepest: int = 0  # Of the values so far in the node being built.
 
     def document(self) -> Any:
         found = None
@@ -123,17 +126,17 @@ class _Builder:
         return found
 
     def node(self, event: Any, steps: tuple[str | int, ...]) -> Any:
-        self.places.setdefault(path_of(steps), _place(event.start_mark))
-        if len(steps) > MAX_DEPTH:
-            raise self.error(event, f"values are nested more than {MAX_DEPTH} deep")
+        if len(path := path_of(steps)) > MAX_PATH_CHARS:
+            raise self.error(event, f"the keys that lead here are over {MAX_PATH_CHARS} characters")
+        self.places.setdefault(path, _place(event.start_mark))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self.error(event, f"no anchor &{event.anchor} comes before this alias")
-            value, size = self.anchors[event.anchor]
-            self.count(event, size)
+            value, size, height = self.anchors[event.anchor]
+            self.count(event, size, len(steps) + height)
             return value
-        before = self.values
-        self.count(event, 1)
+        before, beside, self.deepest = self.values, self.deepest, 0
+        self.count(event, 1, len(steps))
         if isinstance(event, yaml.MappingStartEvent):
             value = self.mapping(steps)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -141,7 +144,8 @@ class _Builder:
         else:
             value = self.scalar(event)
         if event.anchor:
-            self.anchors[event.anchor] = value, self.values - before
+            self.anchors[event.anchor] = value, self.values - before, self.deepest - len(steps)
+        self.deepest = max(self.deepest, beside)
         return value
 
     def mapping(self, steps: tuple[str | int, ...]) -> dict[str, Any]:
@@ -156,8 +160,11 @@ class _Builder:
                 )
             self.places[path] = _place(key.start_mark)
             pairs[key.value] = self.node(next(self.events), (*steps, key.value))
-        merged = pairs.pop("<<") if isinstance(pairs.get("<<"), dict) else {}
-        return {key: value for key, value in (merged | pairs).items() if value is not None}
+        merged = pairs["<<"] if isinstance(pairs.get("<<"), list) else [pairs.get("<<")]
+        if all(isinstance(each, dict) for each in merged):
+            del pairs["<<"]
+            pairs = {k: v for each in [*reversed(merged), pairs] for k, v in each.items()}
+        return {key: value for key, value in pairs.items() if value is not None}
 
     def scalar(self, event: yaml.ScalarEvent) -> Any:
         unquoted = event.implicit[0]
@@ -171,8 +178,11 @@ class _Builder:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
-    def count(self, event: yaml.Event, values: int) -> None:
+    def count(self, event: yaml.Event, values: int, depth: int) -> None:
         self.values += values
+        self.deepest = max(self.deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self.error(event, f"values are nested more than {MAX_DEPTH} deep")
         if self.values > MAX_VALUES:
             raise self.error(event, f"the file holds more than {MAX_VALUES:,} values")
 
