@@ -9,6 +9,7 @@ from grpc import StatusCode
 
 from capgate.v1.orgs_pb2 import Org
 from capgate_server.errors import Refusal
+from capgate_server.names import ID_RULE, is_id
 from capgate_server.nango.http import NangoHttp
 from capgate_server.nango.management import Management
 from capgate_server.store import audit, orgs
@@ -51,10 +52,22 @@ class Operation(Backends):
         tools = (tool for tool in self.registry.values() if tool.integration.name == integration)
         return [tool for tool in tools if tool.name in org.tool_permissions]
 
+    def scopes(self, org: Org, integration: str) -> list[str]:
+        tools = self.permitted_tools(org, integration)
+        return sorted({scope for tool in tools for scope in tool.scopes(settings_of(org))})
+
+
+def check_ids(**ids: str) -> None:
+    """Refuse, by its field's name, what could not be an id. An empty one passes."""
+    for field, value in ids.items():
+        if value and not is_id(value):
+            raise Refusal(StatusCode.INVALID_ARGUMENT, f"{field} should have {ID_RULE}")
+
 
 async def existing_org(sql: Sql, org_id: str) -> Org:
+    check_ids(org_id=org_id)
     if not (found := await orgs.get_many(sql, [org_id])):
-        message = f'There is no org "{org_id[:128]}". See `capgate org list` and `capgate apply`.'
+        message = f'There is no org "{org_id}". See `capgate org list` and `capgate apply`.'
         raise Refusal(StatusCode.NOT_FOUND, message)
     return found[0]
 

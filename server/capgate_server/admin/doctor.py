@@ -5,16 +5,17 @@ from shlex import quote
 
 from capgate.v1 import admin_service_pb2 as api
 from capgate.v1.errors_pb2 import ERROR_CODE_RATE_LIMITED, ERROR_CODE_RECONNECT_REQUIRED
+from capgate.v1.orgs_pb2 import Org
 from capgate_server.admin.listing import page_of_connections
 from capgate_server.admin.paging import Page
 from capgate_server.errors import Failure, Refusal
 from capgate_server.nango.management import remedy
 from capgate_server.nango.outcomes import Cause, Fault
-from capgate_server.onboarding.checking import check_connection, describe_failure
+from capgate_server.onboarding.checking import check_connection, describe_failure, remedy_for
 from capgate_server.operation import Operation, existing_org
-from capgate_server.store import orgs, schema
+from capgate_server.store import connections, schema
 from capgate_server.store.connections import Connection
-from capgate_server.store.database import DatabaseError
+from capgate_server.store.database import ADMIN_TIMEOUT_SECONDS, DatabaseError
 
 _NANGO_DEFAULT_LIMIT = 200
 
@@ -26,17 +27,20 @@ async def diagnose(op: Operation, request: api.DiagnoseRequest) -> api.DiagnoseR
         return api.DiagnoseResponse(checks=basics)
 
     found, token = await page_of_connections(op, request.org_id, page)
-    keys = {connection.nango_id.nango_integration for connection in found}
+    missing = []
     if not request.page_token:
-        async with op.database.borrow() as sql:
-            permitted = await orgs.permitted_tools(sql, request.org_id) & op.registry.keys()
-        wanted = {op.registry[tool].integration.name for tool in permitted}
-        keys |= wanted - {connection.integration for connection in found}
+        needs = {tool.name: tool.integration.name for tool in op.registry.values()}
+        async with op.database.borrow(ADMIN_TIMEOUT_SECONDS) as sql:
+            missing = await connections.missing(sql, request.org_id, needs)
+    # The keys in use, and those that `capgate connect` would use next.
+    keys = {each.nango_id.nango_integration for each in found} | {m.integration for m in missing}
     checks = await asyncio.gather(
         *(_integration(op, key) for key in sorted(keys)),
         *(_connection(op, connection) for connection in found),
     )
-    return api.DiagnoseResponse(checks=[*basics, *checks], next_page_token=token)
+    return api.DiagnoseResponse(
+        checks=[*basics, *checks, *map(_unconnected, missing)], next_page_token=token
+    )
 
 
 async def _database(op: Operation) -> list[api.Check]:
@@ -73,7 +77,7 @@ async def _integration(op: Operation, key: str) -> api.Check:
     try:
         return _ok(name, f"In Nango, with the provider {await op.management.provider_of(key)}")
     except Fault as fault:
-        return _failed(name, fault.detail, remedy(fault))
+        return _unanswered(name, fault)
 
 
 async def _connection(op: Operation, connection: Connection) -> api.Check:
@@ -88,9 +92,9 @@ async def _connection(op: Operation, connection: Connection) -> api.Check:
     except Refusal as refusal:
         return _failed(name, refusal.message, f"capgate connection remove {names}")
     except Fault as fault:
-        return _failed(name, fault.detail, remedy(fault))
+        return _unanswered(name, fault)
     except Failure as failure:
-        check = _failed(name, describe_failure(failure), failure.hint)
+        check = _failed(name, describe_failure(failure), remedy_for(failure))
         if failure.code == ERROR_CODE_RATE_LIMITED:
             check.status = api.CHECK_STATUS_WARNING
         elif failure.code == ERROR_CODE_RECONNECT_REQUIRED and failure.error != "missing_scope":
@@ -99,11 +103,47 @@ async def _connection(op: Operation, connection: Connection) -> api.Check:
     if workspace.id != connection.workspace.id:
         detail = f'Its token now belongs to another workspace, "{workspace.name}"'
         return _failed(name, detail, f"capgate connect {names}")
+    tools = op.permitted_tools(org, connection.integration)
+    if not (workspace.id or any(tool.check for tool in tools)):
+        if connection.broken_by:
+            return _failed(name, connection.broken_by, f"capgate connect {names}")
+        return _ok(name, "Nango has it; its tools declare no check, so its token was not tried")
+    if connection.broken_by:
+        detail = f"It works again, but is still marked with {connection.broken_by}"
+        return _warning(name, detail, "Call it in a minute: a call that succeeds clears the mark.")
+    if unasked := _unasked_scopes(op, org, connection):
+        detail = f"It works, but the org's tools now also need {', '.join(unasked)}"
+        return _warning(name, detail, f"capgate connect {names}")
     return _ok(name, f'It works, in "{workspace.name}"' if workspace.name else "It works")
+
+
+def _unasked_scopes(op: Operation, org: Org, connection: Connection) -> list[str]:
+    """Nothing is known of the scopes of a connection that was imported or attached."""
+    needed = op.scopes(org, connection.integration) if connection.scopes else []
+    return [scope for scope in needed if scope not in connection.scopes]
+
+
+def _unconnected(missing: connections.Missing) -> api.Check:
+    others = f" and {missing.orgs - 1} more" if missing.orgs > 1 else ""
+    return _warning(
+        f"unconnected {missing.integration}",
+        f"A tool permission but no connection: {missing.first_org}{others}",
+        f"capgate connect {quote(missing.first_org)} {missing.integration}",
+    )
+
+
+def _unanswered(name: str, fault: Fault) -> api.Check:
+    """These checks can use up Nango's rate limit themselves, which says nothing of the rest."""
+    verdict = _warning if fault.cause is Cause.RATE_LIMITED else _failed
+    return verdict(name, fault.detail, remedy(fault))
 
 
 def _ok(name: str, detail: str) -> api.Check:
     return api.Check(name=name, status=api.CHECK_STATUS_OK, detail=detail)
+
+
+def _warning(name: str, detail: str, fix: str) -> api.Check:
+    return api.Check(name=name, status=api.CHECK_STATUS_WARNING, detail=detail, remedy=fix)
 
 
 def _failed(name: str, detail: str, fix: str) -> api.Check:

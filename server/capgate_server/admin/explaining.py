@@ -9,11 +9,12 @@ from capgate_server.errors import Refusal
 from capgate_server.gateway.caller import Caller, parse_allowed_tools
 from capgate_server.gateway.gates import GATES, closed_gates
 from capgate_server.names import flag_name
-from capgate_server.operation import Operation, unknown
+from capgate_server.operation import Operation, check_ids, unknown
 from capgate_server.store import access, orgs
 
 
 async def explain(op: Operation, request: api.ExplainRequest) -> api.ExplainResponse:
+    check_ids(org_id=request.org_id, specialist_id=request.specialist_id)
     tool = op.tool(request.tool)
     action = request.action or tool.actions[0].name
     if tool.action(action) is None:

@@ -1,6 +1,6 @@
 """What an operator can read: orgs, the catalog, connections and the audit."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from uuid import UUID
 
 from grpc import StatusCode
@@ -10,7 +10,7 @@ from capgate_server.admin.paging import Page, bad_token
 from capgate_server.errors import Refusal
 from capgate_server.gateway.call import OUTCOMES
 from capgate_server.onboarding.saving import as_message
-from capgate_server.operation import Operation, existing_org, unknown
+from capgate_server.operation import Operation, check_ids, existing_org, unknown
 from capgate_server.store import audit, connections, orgs
 from capgate_server.store.database import ADMIN_TIMEOUT_SECONDS
 from capgate_server.tools.describing import describe
@@ -67,8 +67,8 @@ async def list_audit_events(
     page = Page.of(request, key_parts=2)
     try:
         time, row_id = page.after
-        before = (datetime.fromisoformat(time), str(UUID(row_id))) if time else None
-    except ValueError:
+        before = (datetime.fromisoformat(time).astimezone(UTC), str(UUID(row_id))) if time else None
+    except (ValueError, OverflowError):
         raise bad_token() from None
     _check_filters(request)
     async with op.database.borrow(ADMIN_TIMEOUT_SECONDS) as sql:
@@ -79,6 +79,7 @@ async def list_audit_events(
 
 def _check_filters(request: api.ListAuditEventsRequest) -> None:
     """A filter that can match nothing is a mistake, and an empty page would hide it."""
+    check_ids(org_id=request.org_id, specialist_id=request.specialist_id, run_id=request.run_id)
     if request.outcome and request.outcome not in OUTCOMES:
         message = f"outcome: {unknown('outcome', request.outcome, OUTCOMES)}"
         raise Refusal(StatusCode.INVALID_ARGUMENT, message)
@@ -87,6 +88,8 @@ def _check_filters(request: api.ListAuditEventsRequest) -> None:
     except ValueError:
         raise Refusal(StatusCode.INVALID_ARGUMENT, "call_id should be a UUID.") from None
     try:
-        request.start_time.ToDatetime(), request.end_time.ToDatetime()
+        start, end = request.start_time.ToDatetime(), request.end_time.ToDatetime()
     except ValueError:
         raise Refusal(StatusCode.INVALID_ARGUMENT, "A time is out of range.") from None
+    if request.HasField("start_time") and request.HasField("end_time") and start > end:
+        raise Refusal(StatusCode.INVALID_ARGUMENT, "start_time is after end_time.")

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from grpc import StatusCode
 
 from capgate_server.errors import Refusal
+from capgate_server.names import is_id
 
 Item = TypeVar("Item")
 
@@ -32,7 +33,7 @@ class Page:
                 after = base64.urlsafe_b64decode(request.page_token).decode().split(" ")
             except ValueError:
                 raise bad_token() from None
-        if len(after) != key_parts or (request.page_token and not all(after)):
+        if len(after) != key_parts or (request.page_token and not all(map(is_id, after))):
             raise bad_token()
         return cls(min(request.page_size or default, most), after)
 

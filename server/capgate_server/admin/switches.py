@@ -6,7 +6,7 @@ from capgate.v1 import admin_service_pb2 as api
 from capgate_server.admin.applying import save
 from capgate_server.errors import Refusal
 from capgate_server.names import flag_name
-from capgate_server.operation import Operation, existing_org, unknown
+from capgate_server.operation import Operation, check_ids, existing_org, unknown
 from capgate_server.store import orgs
 from capgate_server.text import safe
 
@@ -18,7 +18,8 @@ async def set_flag(op: Operation, request: api.SetFlagRequest) -> api.SetFlagRes
         raise Refusal(StatusCode.INVALID_ARGUMENT, f"flag: {unknown('flag', request.flag, flags)}")
     async with orgs.changing(op.database) as sql:
         org = await existing_org(sql, request.org_id)
-        org.flags[request.flag] = request.enabled
+        if org.flags.get(request.flag, False) != request.enabled:  # An absent flag is off.
+            org.flags[request.flag] = request.enabled
         return api.SetFlagResponse(changes=await save(op, sql, "set_flag", [org]))
 
 
@@ -50,6 +51,7 @@ async def suspend(op: Operation, request: api.SuspendRequest) -> api.SuspendResp
 
 
 async def resume(op: Operation, request: api.ResumeRequest) -> api.ResumeResponse:
+    check_ids(tool=request.tool)
     async with op.database.transaction() as sql:
         await existing_org(sql, request.org_id)
         if changed := await orgs.resume(sql, request.org_id, request.tool):

@@ -13,7 +13,7 @@ from capgate_server.onboarding.discarding import delete_in_nango
 from capgate_server.onboarding.saving import as_message, refuse_if_taken, switch_to
 from capgate_server.onboarding.targets import ORG_TAG, resolve, tagged_org, unmet
 from capgate_server.operation import Operation
-from capgate_server.store import orgs
+from capgate_server.store import orgs, sessions
 from capgate_server.store.connections import NangoId
 
 _CONNECTION_ID = re.compile(r"""[\w,.;:=+~\[\]|@${}"'\\/ -]{1,255}""", re.ASCII)  # As Nango has it.
@@ -41,6 +41,8 @@ async def attach_connection(
 
     async with orgs.changing(op.database) as sql:
         target = await resolve(op, sql, request.target)  # The permission may have gone meanwhile.
+        if await sessions.reserved(sql, nango_id):  # Its token could yet be written over.
+            raise unmet(f"An import to {name} is under way. Confirm it, or wait ten minutes.")
         connection, replaced = await switch_to(op, sql, target, nango_id, workspace, [], "attach")
     warnings = await delete_in_nango(op, replaced)
     # Only now, so that the loser of a race for a connection cannot write over the winner's tag.

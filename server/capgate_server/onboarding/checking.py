@@ -4,6 +4,7 @@ from time import monotonic
 
 from grpc import StatusCode
 
+from capgate.v1.errors_pb2 import ERROR_CODE_UNAVAILABLE
 from capgate.v1.orgs_pb2 import Org
 from capgate_server.errors import Failure, Refusal
 from capgate_server.nango import proxy
@@ -39,7 +40,7 @@ async def vet(op: Operation, target: Target, nango_id: NangoId) -> Workspace:
     except Failure as failure:
         cause = describe_failure(failure)
         if failure.retryable or failure.error in _NOT_THE_TOKEN:
-            message = f"The connection could not be checked: {cause}. {failure.hint}"
+            message = f"The connection could not be checked: {cause}. {remedy_for(failure)}"
             raise Refusal(StatusCode.UNAVAILABLE, message) from None
         fix = "Use a token that works." if failure.breaks_connection else failure.hint
         message = f"The connection failed its check: {cause}. {fix}"
@@ -48,3 +49,10 @@ async def vet(op: Operation, target: Target, nango_id: NangoId) -> Workspace:
 
 def describe_failure(failure: Failure) -> str:
     return f"{failure.error} ({failure.detail})" if failure.detail else failure.error
+
+
+def remedy_for(failure: Failure) -> str:
+    """A passing failure's own hint is written for a model, and sends it to the operator."""
+    if failure.code == ERROR_CODE_UNAVAILABLE:
+        return "Try again; if it lasts, read Nango's log and check that the provider is up."
+    return failure.hint

@@ -14,38 +14,44 @@ from capgate.v1 import admin_service_pb2 as api
 from capgate.v1 import connections_pb2 as states
 from capgate.v1.connections_pb2 import ConnectionTarget
 from capgate_server.errors import Refusal
+from capgate_server.nango.management import as_refusal
+from capgate_server.nango.outcomes import Fault
 from capgate_server.onboarding.checking import vet
 from capgate_server.onboarding.discarding import GRACE, delete_in_nango, discard, made_by
 from capgate_server.onboarding.saving import as_message, switch_to
 from capgate_server.onboarding.targets import Target, resolve, unmet
-from capgate_server.operation import Operation
+from capgate_server.operation import Operation, check_ids
 from capgate_server.store import connections, orgs, sessions
 from capgate_server.store.connections import NangoId, Workspace
 from capgate_server.store.database import Sql
 from capgate_server.store.sessions import Session
 
 _MAX_MATCHES = 5
+_RAN_OUT = "The session ran out before it was confirmed."
 
 
 async def confirm_connection(
     op: Operation, request: api.ConfirmConnectionRequest
 ) -> api.ConfirmConnectionResponse:
+    check_ids(org_id=request.org_id)
     async with op.database.borrow() as sql:
         session = await _session(sql, request.org_id, request.session_id)
-    made = await made_by(op, session)
+    try:
+        made = await made_by(op, session)
+    except Fault as fault:  # No fault of Nango's ends a session, so none may look as if it had.
+        raise Refusal(StatusCode.UNAVAILABLE, as_refusal(fault).message) from None
     replaced: list[NangoId] = []
     if not session.settled:
-        # Someone who consented at the last moment still gets a little time to be confirmed.
-        if datetime.now(UTC) > (session.expires_at + GRACE if made else session.expires_at):
-            return api.ConfirmConnectionResponse(
-                state=states.SESSION_STATE_EXPIRED, warnings=await discard(op, made)
-            )
+        if not made and datetime.now(UTC) > session.expires_at:
+            return api.ConfirmConnectionResponse(state=states.SESSION_STATE_EXPIRED)
         if not made:
             return api.ConfirmConnectionResponse(state=states.SESSION_STATE_PENDING)
         session, replaced = await _settle(op, session, made)
 
     # A link can be used again, so there may be more than the one in use, which this spares.
     warnings = [*await delete_in_nango(op, replaced), *await discard(op, made)]
+    if session.refusal == _RAN_OUT:
+        return api.ConfirmConnectionResponse(state=states.SESSION_STATE_EXPIRED, warnings=warnings)
     if session.refusal:
         raise unmet(" ".join([session.refusal, *warnings]))
     async with op.database.borrow() as sql:
@@ -62,6 +68,9 @@ async def _settle(
 ) -> tuple[Session, list[NangoId]]:
     verdict: tuple[NangoId, Workspace] | Refusal
     try:
+        # Someone who consented at the last moment still gets a little time to be confirmed.
+        if datetime.now(UTC) > session.expires_at + GRACE:
+            raise unmet(_RAN_OUT)
         async with op.database.borrow() as sql:
             target = await _target(op, sql, session)
         verdict = await _choose(op, target, made)

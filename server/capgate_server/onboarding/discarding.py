@@ -51,8 +51,9 @@ async def sweep(backends: Backends) -> None:
     """Retry deletions, and clear up after sessions that nobody confirmed."""
     async with backends.database.borrow() as sql:
         due = await discards.claim_due(sql, _SWEPT_AT_ONCE)
-        cutoff = datetime.now(UTC) - _SESSIONS_KEPT_FOR
-        old = await sessions.expired_before(sql, cutoff, _SWEPT_AT_ONCE)
+        now = datetime.now(UTC)
+        await sessions.release_before(sql, now - GRACE)
+        old = await sessions.expired_before(sql, now - _SESSIONS_KEPT_FOR, _SWEPT_AT_ONCE)
     await delete_in_nango(backends, due)
     for session in old:
         await discard(backends, await made_by(backends, session))

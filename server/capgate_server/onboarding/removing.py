@@ -7,7 +7,7 @@ from capgate_server.errors import Failure, Refusal
 from capgate_server.onboarding.checking import describe_failure, provider_for
 from capgate_server.onboarding.discarding import delete_in_nango
 from capgate_server.onboarding.targets import unmet
-from capgate_server.operation import Operation, existing_org
+from capgate_server.operation import Operation, check_ids, existing_org
 from capgate_server.store import connections, discards, orgs, sessions
 
 _ALREADY_REVOKED = frozenset({"token_revoked", "account_inactive"})
@@ -16,6 +16,7 @@ _ALREADY_REVOKED = frozenset({"token_revoked", "account_inactive"})
 async def remove_connection(
     op: Operation, request: api.RemoveConnectionRequest
 ) -> api.RemoveConnectionResponse:
+    check_ids(integration=request.integration)
     revoke = op.integration(request.integration).revoke if request.revoke else None
     if request.revoke and not revoke:
         raise unmet(f"capgate cannot revoke {request.integration} tokens: do it at the provider.")

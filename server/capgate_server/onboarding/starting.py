@@ -6,7 +6,7 @@ from uuid import uuid4
 from capgate.v1 import admin_service_pb2 as api
 from capgate_server.names import imported_connection_id
 from capgate_server.onboarding.targets import Target, resolve, session_tags, tagged_org, unmet
-from capgate_server.operation import Operation, settings_of
+from capgate_server.operation import Operation
 from capgate_server.store import connections, discards, orgs, sessions
 from capgate_server.store.connections import NangoId
 from capgate_server.store.sessions import Session
@@ -20,8 +20,7 @@ async def create_connect_session(
     async with op.database.borrow() as sql:
         target = await resolve(op, sql, request.target)
     org, session_id = target.org, str(uuid4())
-    tools = op.permitted_tools(org, target.integration.name)
-    scopes = sorted({scope for tool in tools for scope in tool.scopes(settings_of(org))})
+    scopes = op.scopes(org, target.integration.name)
     link = await op.management.consent_link(
         target.nango_integration,
         session_tags(org.id, session_id),
@@ -51,7 +50,8 @@ async def create_import_session(
     org, session_id = target.org, str(uuid4())
     usual_id = imported_connection_id(org.slug, target.integration.name)
     usual = NangoId(target.nango_integration, usual_id)
-    in_nango = await op.management.find(*usual)
+    if (in_nango := await op.management.find(*usual)) is None:
+        await op.management.provider_of(target.nango_integration)  # Or the id is reserved in vain.
 
     async with orgs.changing(op.database) as sql:
         user = await connections.using(sql, usual)
@@ -62,8 +62,12 @@ async def create_import_session(
                 f'The connection "{usual_id}" exists and {whose}. Change this org\'s slug or, if '
                 "the connection is this org's own, use `capgate connection attach` first."
             )
+        # One that is not attached may work too. It is spared until an import has taken its place.
+        current = await connections.get(sql, org.id, target.integration.name)
+        superseded = current and current.nango_id.connection_id.startswith(f"{usual_id}-")
         provisional = (
             user is not None
+            or (in_nango is not None and not superseded)
             or await sessions.reserved(sql, usual)
             or await discards.contains(sql, usual)
         )

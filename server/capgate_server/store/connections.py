@@ -28,6 +28,14 @@ class Workspace(NamedTuple):
     url: str = ""
 
 
+class Missing(NamedTuple):
+    """The orgs that may use an integration and have no connection for it."""
+
+    integration: str
+    orgs: int
+    first_org: str
+
+
 @dataclass(frozen=True, slots=True)
 class Connection:
     """Where an org's token is kept in Nango.
@@ -95,6 +103,24 @@ async def page(sql: Sql, org_id: str, after: Sequence[str], limit: int) -> list[
         limit,
     )
     return list(map(connection_from, rows))
+
+
+async def missing(sql: Sql, org_id: str, needs: Mapping[str, str]) -> list[Missing]:
+    """Of one org or, given "", of all. `needs` has each tool's integration."""
+    rows = await sql.fetch(
+        """
+        SELECT n.integration, count(DISTINCT o.id), min(o.id)
+        FROM orgs o
+        JOIN jsonb_each_text($2) AS n (tool, integration) ON n.tool = ANY (o.tool_permissions)
+        WHERE ($1 = '' OR o.id = $1) AND NOT EXISTS (
+            SELECT FROM connections c WHERE c.org_id = o.id AND c.integration = n.integration
+        )
+        GROUP BY n.integration ORDER BY n.integration
+        """,
+        org_id,
+        needs,
+    )
+    return [Missing(*row) for row in rows]
 
 
 async def insert(

@@ -65,12 +65,6 @@ async def slug_owners(sql: Sql, orgs: Sequence[Org]) -> dict[str, str]:
     return {row["slug_key"]: row["id"] for row in rows}
 
 
-async def permitted_tools(sql: Sql, org_id: str) -> set[str]:
-    """The tools that one org or, given "", any org may use."""
-    query = "SELECT DISTINCT unnest(tool_permissions) FROM orgs WHERE $1 = '' OR id = $1"
-    return {row[0] for row in await sql.fetch(query, org_id)}
-
-
 async def replace(sql: Sql, orgs: Sequence[Org]) -> None:
     """Write these orgs' policies whole. Their connections and suspensions stay."""
     await sql.execute(

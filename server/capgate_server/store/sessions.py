@@ -60,6 +60,12 @@ async def reserved(sql: Sql, nango_id: NangoId) -> bool:
     return bool(await sql.fetchval(query, *nango_id))
 
 
+async def release_before(sql: Sql, moment: datetime) -> None:
+    """Free the ids of imports that ran out before this."""
+    query = "UPDATE sessions SET reserved_id = NULL WHERE reserved_id <> '' AND expires_at < $1"
+    await sql.execute(query, moment)
+
+
 async def settle(sql: Sql, session: Session) -> None:
     await sql.execute(
         "UPDATE sessions SET generation = $2, refusal = $3, reserved_id = NULL WHERE id = $1",

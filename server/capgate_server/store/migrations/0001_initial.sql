@@ -4,11 +4,13 @@
 CREATE TABLE orgs (
     id               text PRIMARY KEY,
     slug             text NOT NULL,
-    -- The normalised slug. Checked at commit, so that two orgs can swap slugs.
-    slug_key         text NOT NULL UNIQUE DEFERRABLE INITIALLY DEFERRED,
+    slug_key         text NOT NULL, -- The normalised slug.
     flags            jsonb NOT NULL,
     tool_permissions text[] NOT NULL,
-    tool_settings    jsonb NOT NULL
+    tool_settings    jsonb NOT NULL,
+    -- Checked at commit, so that two orgs can swap slugs. Writing a UNIQUE column would lock the
+    -- row against foreign keys, and a suspension would have to wait for an apply.
+    EXCLUDE (slug_key WITH =) DEFERRABLE INITIALLY DEFERRED
 );
 
 CREATE TABLE skills (
@@ -33,6 +35,9 @@ CREATE TABLE specialist_skills (
     FOREIGN KEY (org_id, specialist_id) REFERENCES specialists ON DELETE CASCADE,
     FOREIGN KEY (org_id, skill) REFERENCES skills ON DELETE CASCADE
 );
+
+-- Without it, deleting each skill would read all of the org's rows here.
+CREATE INDEX ON specialist_skills (skill, org_id);
 
 CREATE TABLE bindings (
     org_id        text,
