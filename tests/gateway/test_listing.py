@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import jsonschema_rs
+import pytest
 from google.protobuf.json_format import MessageToDict
 
 from capgate.v1 import tool_service_pb2 as api
@@ -92,6 +93,7 @@ async def random_caller(gateway, chance, org_id):
     return bearer(token(org_id, allowed_tools=entries)), usable
 
 
+@pytest.mark.slow
 async def test_listing_and_executing_agree_on_random_orgs(start_gateway):
     gateway, chance, seen = await start_gateway(), random.Random(5), Counter()
     callers = [await random_caller(gateway, chance, f"org-{number}") for number in range(25)]
