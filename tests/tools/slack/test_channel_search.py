@@ -113,10 +113,12 @@ async def test_a_modifier_cannot_add_a_channel(search_channel, action_token):
     assert ([message.channel_id for message in page.results], page.total) == (["C0ENG"] * 3, 3)
 
 
-async def test_a_private_channel_is_always_searched_by_history(search_channel, nango, action_token):
+async def test_history_serves_a_private_channel_that_slack_refuses(
+    search_channel, nango, action_token
+):
     page = (await search_channel("rocket", "C0LAUNCH", action_token)).search_results
     assert texts(page.results) == ["We deploy the rocket skates page on 12 March."]
-    assert methods(nango)[-1] == "conversations.history"
+    assert methods(nango)[-2:] == ["assistant.search.context", "conversations.history"]
 
 
 async def test_a_stale_action_token_is_named(search_channel):

@@ -1,7 +1,9 @@
 """The `slack_channel_search` tool: searches one channel that the org's Slack bot is in."""
 
+from capgate_server.errors import Failure
 from capgate_server.text import safe
-from capgate_server.tools.drafts import Hits
+from capgate_server.tools.drafts import Hits, Post
+from capgate_server.tools.pacing import paced
 from capgate_server.tools.parameters import Parameters
 from capgate_server.tools.provider import not_found
 from capgate_server.tools.slack import api, integrations, realtime
@@ -9,7 +11,7 @@ from capgate_server.tools.slack.fields import Json, object_at, text_at
 from capgate_server.tools.slack.markup import date
 from capgate_server.tools.slack.posts import is_message, read_history_post, read_post
 from capgate_server.tools.slack.queries import COUNT, QUERY, words_of
-from capgate_server.tools.slack.visibility import Privacy, privacy_of
+from capgate_server.tools.slack.visibility import CHANNEL_TYPES, Privacy, privacy_of
 from capgate_server.tools.tool import Action, Invocation, Tool
 
 ACTION_TOKEN = "x-slack-action-token"
@@ -27,10 +29,14 @@ _SCOPES = (
 
 async def _search(call: Invocation) -> Hits:
     channel = await _joined_channel(call)
-    action_token = call.metadata.get(ACTION_TOKEN)
-    # Slack grants the scope for searching private channels to users only, never to a bot.
-    if action_token and not (channel.get("is_private") or channel.get("is_group")):
-        return await _search_at_slack(call, channel, action_token)
+    if action_token := call.metadata.get(ACTION_TOKEN):
+        try:
+            return await _search_at_slack(call, channel, action_token)
+        except Failure as failure:
+            # Slack lists its scope for searching private channels for users only, so to refuse a
+            # bot is no fault that reconnecting could mend.
+            if failure.error != "missing_scope" or not _is_private(channel):
+                raise
     return await _rank_history(call, channel)
 
 
@@ -48,6 +54,10 @@ async def _joined_channel(call: Invocation) -> Json:
     return channel
 
 
+def _is_private(channel: Json) -> bool:
+    return bool(channel.get("is_private") or channel.get("is_group"))
+
+
 async def _search_at_slack(call: Invocation, channel: Json, action_token: str) -> Hits:
     # The modifier makes the most of Slack's 20 hits. The model's own could add channels to it, so
     # only the filter confines the result.
@@ -56,12 +66,12 @@ async def _search_at_slack(call: Invocation, channel: Json, action_token: str) -
         query=f"{call.params['query']} in:<#{channel['id']}>",
         action_token=action_token,
         context_channel_id=channel["id"],
-        channel_types=["public_channel"],
+        channel_types=CHANNEL_TYPES["channels" if _is_private(channel) else "public"],
         limit=_REALTIME_LIMIT,
     )
     kept = [hit for hit in hits if hit["channel"]["id"] == channel["id"]]
     return Hits(
-        posts=[read_post(hit, {}) for hit in kept[: call.params["count"]]],
+        posts=await paced(read_post(hit, {}) for hit in kept[: call.params["count"]]),
         total=len(kept),
         total_is_partial=bool(cursor and kept),
         words=words_of(call.params["query"]),
@@ -77,12 +87,8 @@ async def _rank_history(call: Invocation, channel: Json) -> Hits:
     has_more = bool(reply.get("has_more")) or len(window) > _HISTORY_WINDOW
     del window[_HISTORY_WINDOW:]
     words = words_of(call.params["query"])
-    scored = []
-    for message in window:
-        post = read_history_post(message, channel, call.workspace_url)
-        text = safe(post.text).lower()  # So that a query cannot probe a redacted secret.
-        if score := sum(word in text for word in words):
-            scored.append((score, post))
+    posts = (read_history_post(message, channel, call.workspace_url) for message in window)
+    scored = [pair for pair in await paced((_score(p, words), p) for p in posts) if pair[0]]
     scored.sort(key=lambda pair: -pair[0])  # Stable, so the newest of equals stays first.
     since = date(text_at(window[-1], "ts").partition(".")[0], "") if window else ""
     reach = f"only the latest {len(window)} messages" if has_more else "the channel's history"
@@ -93,6 +99,11 @@ async def _rank_history(call: Invocation, channel: Json) -> Hits:
         words=words,
         hint=f"Searched {reach}{since and f', back to {since}'}, but not the replies in threads.",
     )
+
+
+def _score(post: Post, words: list[str]) -> int:
+    text = safe(post.text).lower()  # So that a query cannot probe a redacted secret.
+    return sum(word in text for word in words)
 
 
 SLACK_CHANNEL_SEARCH = Tool(

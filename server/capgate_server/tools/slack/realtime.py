@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from capgate_server.tools.pacing import paced
 from capgate_server.tools.parameters import invalid_parameter
 from capgate_server.tools.provider import Provider
 from capgate_server.tools.slack import api
@@ -42,7 +43,7 @@ async def search(call: Invocation, visibility: str, purpose: str) -> Page:
     privacy = VISIBLE[visibility][-1]
     if privacy is not Privacy.DIRECT:
         hits = [hit for hit in hits if privacy_of(hit) is not Privacy.DIRECT]
-    posts = [read_post(hit, {}, call.seal, privacy) for hit in hits[:count]]
+    posts = await paced(read_post(hit, {}, call.seal, privacy) for hit in hits[:count])
     total = int(earlier) + len(posts)
     goes_on = bool(cursor and total)
     return Page(posts, total, goes_on, [size, str(total), cursor] if goes_on else ())

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from capgate_server.tools.drafts import Post
+from capgate_server.tools.pacing import paced
 from capgate_server.tools.provider import Provider
 from capgate_server.tools.slack import api
 from capgate_server.tools.slack.fields import Json, number_at, object_at, text_at
@@ -67,7 +68,7 @@ async def search(call: Invocation, visibility: str, purpose: str) -> Page:
     none_hidden = not batch.any_hidden and earlier == (number - 1) * _WIDE
     trusted = visibility == "everything" or (visibility == "channels" and none_hidden)
     return Page(
-        posts=[read_post(hit, batch.users, call.seal, privacy_of(hit)) for hit in hits],
+        posts=await paced(read_post(hit, batch.users, call.seal, privacy_of(hit)) for hit in hits),
         total=batch.slack_total if trusted and batch.slack_total is not None else found,
         total_is_partial=batch.slack_has_more and found > 0 and not trusted,
         next=list(map(str, following)),

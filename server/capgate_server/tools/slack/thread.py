@@ -1,6 +1,7 @@
 """The `slack_thread` tool: reads the thread of a message that a search has shown."""
 
 from capgate_server.tools.drafts import Conversation
+from capgate_server.tools.pacing import paced
 from capgate_server.tools.parameters import Parameters
 from capgate_server.tools.provider import not_found
 from capgate_server.tools.release import MAX_MESSAGES
@@ -45,11 +46,9 @@ async def _read(call: Invocation) -> Conversation:
         next_page_token = call.seal.close(purpose, str(end), cursor)
     elif next_cursor := api.next_cursor(reply):
         next_page_token = call.seal.close(purpose, "0", next_cursor)
-    channel = {"id": ref.channel_id}
+    channel, page = {"id": ref.channel_id}, messages[int(shown) : end]
     return Conversation(
-        posts=[
-            read_history_post(m, channel, call.workspace_url) for m in messages[int(shown) : end]
-        ],
+        posts=await paced(read_history_post(each, channel, call.workspace_url) for each in page),
         next_page_token=next_page_token,
     )
 
