@@ -88,3 +88,11 @@ async def test_one_that_awaits_deletion_cannot_be_attached(nango, operator):
     assert "deletion in Nango is under way" in await refusal(
         "FAILED_PRECONDITION", operator.attach()
     )
+
+
+async def test_one_that_is_removed_during_its_check_is_not_brought_back(operator):
+    slow = await operator.hold(operator.attach(), "/proxy/search.messages")
+    await operator.remove()
+
+    assert "changed during the check" in await refusal("FAILED_PRECONDITION", slow)
+    assert await operator.in_use() == []

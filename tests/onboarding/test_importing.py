@@ -92,6 +92,20 @@ async def test_imports_at_the_same_time_never_share_an_id(nango, operator):
     assert stored(nango)[USUAL][0] == token
 
 
+async def test_a_late_refusal_spares_the_next_import_to_the_same_id(nango, operator):
+    await operator.remove()
+    bad = await operator.reserve()
+    await operator.send(bad, "not-a-token")
+    slow = await operator.hold(operator.confirm(bad), "/proxy/auth.test")
+    await refusal("FAILED_PRECONDITION", operator.confirm(bad))
+    good = await operator.reserve()
+    await operator.send(good, nango.issue_token())
+
+    await refusal("FAILED_PRECONDITION", slow)
+
+    assert (await operator.confirm(good)).connection.connection_id == USUAL
+
+
 async def test_an_id_that_an_import_may_yet_write_to_cannot_be_attached(nango, operator):
     await operator.remove()
     await operator.reserve()

@@ -40,7 +40,10 @@ async def attach_connection(
     workspace = await vet(op, target, nango_id)
 
     async with orgs.changing(op.database) as sql:
+        before = target.generation
         target = await resolve(op, sql, request.target)  # The permission may have gone meanwhile.
+        if target.generation != before:  # That change may have deleted this very connection.
+            raise unmet("The org's connection changed during the check. Look, then attach again.")
         if await sessions.reserved(sql, nango_id):  # Its token could yet be written over.
             raise unmet(f"An import to {name} is under way. Confirm it, or wait ten minutes.")
         connection, replaced = await switch_to(op, sql, target, nango_id, workspace, [], "attach")

@@ -28,6 +28,7 @@ class Target:
     integration: Integration
     nango_integration: str
     allow_workspace_change: bool
+    generation: str | None  # Of the connection that the org has now.
 
 
 async def resolve(op: Operation, sql: Sql, wanted: ConnectionTarget) -> Target:
@@ -43,7 +44,8 @@ async def resolve(op: Operation, sql: Sql, wanted: ConnectionTarget) -> Target:
     if len(key) > _MAX_KEY_CHARS or not key.strip(".") or not _NANGO_KEY.fullmatch(key):
         message = "A Nango integration key has up to 255 letters, digits, spaces and ~:.@_-"
         raise Refusal(StatusCode.INVALID_ARGUMENT, message)
-    return Target(org, integration, key, wanted.allow_workspace_change)
+    generation = current.generation if current else None
+    return Target(org, integration, key, wanted.allow_workspace_change, generation)
 
 
 def tagged_org(connection: NangoConnection) -> str | None:

@@ -9,10 +9,11 @@ _THIS_ONE = "(nango_integration, connection_id) = ($1, $2)"
 
 
 async def add(sql: Sql, nango_ids: Iterable[NangoId]) -> list[NangoId]:
-    """Queue those that no org is using and that are not queued yet, and return them."""
+    """Queue those that no org or import is using and that are not queued yet, and return them."""
     query = f"""
         INSERT INTO discards (nango_integration, connection_id)
         SELECT $1::text, $2::text WHERE NOT EXISTS (SELECT FROM connections WHERE {_THIS_ONE})
+            AND NOT EXISTS (SELECT FROM sessions WHERE (nango_integration, reserved_id) = ($1, $2))
         ON CONFLICT DO NOTHING RETURNING true
     """
     return [nango_id for nango_id in nango_ids if await sql.fetchval(query, *nango_id)]
