@@ -121,6 +121,25 @@ def test_a_problem_is_named_with_its_place(text, message):
     assert problem(text).startswith(message)
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a:\n\tb: 1", r"'\tb: 1'"),
+        ("```yaml\na: b", "'```yaml'"),
+        ("a: 1\nb:\xa0c: 2: 3", r"b:\xa0c"),
+    ],
+)
+def test_a_syntax_error_shows_the_characters_of_its_line(text, shown):
+    with pytest.raises(DocumentError) as raised:
+        parse_document(text.encode(), "f")
+    assert shown in str(raised.value)
+
+
+def test_json_may_escape_an_emoji_as_two_surrogates():
+    value = {"a": "\U0001f600", "b": r"\ud83d\ude00"}
+    assert parse_document(json.dumps(value).encode(), "f").value == value
+
+
 def test_every_problem_gets_a_line_and_one_inside_an_alias_is_placed_at_the_alias():
     assert problem("orgs:\n- {id: a, tools: &t [[x]]}\n- {id: b, tools: *t}").splitlines() == [
         "f:2:22: orgs[0].tools[0]: should be text",

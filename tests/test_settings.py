@@ -112,6 +112,7 @@ def test_every_bad_variable_is_reported_at_once(load):
     ("variables", "message"),
     [
         ({"CAPGATE_JWKS_URL": "https://issuer.example/keys"}, "needs CAPGATE_JWT_ISSUER"),
+        ({"CAPGATE_JWKS_URL": "http://issuer.example", "CAPGATE_JWT_ISSUER": "x"}, "plain HTTP"),
         ({"CAPGATE_ADMIN_KEY": SECRET, "CAPGATE_JWT_SECRET": SECRET}, "must differ"),
         ({"CAPGATE_ADMIN_KEY": f"ada:{SECRET}", "CAPGATE_AGENT_SECRET": SECRET}, "must differ"),
         ({"CAPGATE_TLS_CERT_FILE": __file__}, "go together"),

@@ -20,6 +20,7 @@ MAX_VALUES = 1_000_000
 
 _NULL = re.compile(r"|~|null|Null|NULL")
 _LITERAL = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d{1,2})?", re.IGNORECASE)
+_JSON_ESCAPE = re.compile(rb"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\.", re.IGNORECASE)
 _PLAINER = {
     "extra_forbidden": "unknown key",
     "missing": "is required",
@@ -89,12 +90,15 @@ def parse_document(content: bytes, name: str, *, literals: bool = False) -> Docu
     """
     if len(content) > MAX_BYTES:
         raise DocumentError(f"{name}: the file is over {MAX_BYTES >> 20} MiB")
+    if content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        content = _JSON_ESCAPE.sub(_as_yaml_escape, content)
     builder = _Builder(name, yaml.parse(content, yaml.CBaseLoader), literals)
     try:
         return Document(name, builder.document(), builder.places)
     except yaml.MarkedYAMLError as error:
         cause = " ".join(filter(None, [error.problem, error.context]))
-        raise DocumentError(_line(name, _place(error.problem_mark), cause)) from None
+        place = _place(error.problem_mark)
+        raise DocumentError(_line(name, place, cause + _excerpt(content, place))) from None
     except yaml.reader.ReaderError as error:
         cause = f"{error.reason} at byte {error.position}; save the file as UTF-8"
         raise DocumentError(f"{name}: {cause}") from None
@@ -188,6 +192,20 @@ class _Builder:
 
     def error(self, event: yaml.Event, cause: str) -> DocumentError:
         return DocumentError(_line(self.name, _place(event.start_mark), cause))
+
+
+def _as_yaml_escape(match: re.Match[bytes]) -> bytes:
+    """JSON writes an emoji as two surrogates, which YAML refuses."""
+    if len(match[0]) == 2:
+        return match[0]
+    return b"\\U%08x" % ord(json.loads(b'"%s"' % match[0].lower()))
+
+
+def _excerpt(content: bytes, place: Place) -> str:
+    """The line in escapes, since the culprit is often a tab or a space that only looks like one."""
+    line = b"".join(content.splitlines()[place[0] - 1 : place[0]]).decode(errors="replace")
+    start = max(place[1] - 40, 0)
+    return f", in {line[start : start + 60]!a}" if line.strip() and "\0" not in line else ""
 
 
 def _place(mark: Any) -> Place:

@@ -213,6 +213,16 @@ class Settings(NangoSettings, AuthSettings, DatabaseSettings, ListenerSettings):
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
 
+    @model_validator(mode="after")
+    def _keys_arrive_unaltered(self) -> Self:
+        url = urlsplit(self.jwks_url or "")
+        if url.scheme == "http" and not (self.allow_plaintext or _is_loopback(url.hostname or "")):
+            raise ValueError(
+                "CAPGATE_JWKS_URL is plain HTTP beyond loopback, where keys could be swapped: use "
+                "https://, or CAPGATE_ALLOW_PLAINTEXT=true where a mesh protects it"
+            )
+        return self
+
 
 Section = TypeVar("Section", bound=Environment)
 
