@@ -5,10 +5,11 @@ import json
 import ssl
 import zlib
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 import aiohttp
 import httpx
@@ -19,9 +20,13 @@ from capgate_server.nango.outcomes import Cause, Fault, Reply
 from capgate_server.settings import NangoSettings
 
 MAX_REPLY_BYTES = 8 * 1024 * 1024
+_TOO_LARGE = f"The reply is over {MAX_REPLY_BYTES >> 20} MiB"
+_MAX_PARTS = 400_000  # Objects and lists. Each takes two bytes to send, and up to 200 to hold.
 # Only a few replies at a time may grow past this size, which bounds the memory that they hold.
-_LARGE_REPLY_BYTES = 1024 * 1024
-_LARGE_REPLIES = 6
+# Each connection gets one of those places at most, so one org's slow provider cannot take them all.
+_LARGE_REPLY_BYTES = 256 * 1024
+_LARGE_REPLIES = 8
+_ROUTING = ("Provider-Config-Key", "Connection-Id")
 _KEEP_ALIVE_SECONDS = 30  # Nango closes an idle connection after 61.
 
 
@@ -51,6 +56,7 @@ class NangoHttp:
         }
         self._transport = transport
         self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)
+        self._large_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def send(
         self,
@@ -69,45 +75,48 @@ class NangoHttp:
             async with asyncio.timeout(deadline - monotonic()):
                 response = await self._transport.handle_async_request(request)
                 try:
-                    content = await self._read(response)
+                    content = await self._read(response, tuple(map(headers.get, _ROUTING)))
                 finally:
                     await response.aclose()
         except TimeoutError:
             raise Fault(Cause.UNAVAILABLE, "Nango did not answer in time") from None
         except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             raise Fault(Cause.UNAVAILABLE, "The connection to Nango failed") from None
-        except zlib.error:
-            raise Fault(Cause.UNAVAILABLE, "Nango's reply is not valid gzip") from None
+        if content and response.headers.get("content-encoding", "").lower() == "gzip":
+            content = _gunzip(content)
         return Reply(response.status_code, _parse(content), response.headers)
 
-    async def _read(self, response: httpx.Response) -> bytearray:
-        gzipped = response.headers.get("content-encoding", "").lower() == "gzip"
-        content = bytearray()
+    async def _read(self, response: httpx.Response, connection: object) -> bytes:
+        chunks: list[bytes] = []
+        size = 0
         async with AsyncExitStack() as held:
-            large = False
-            async for chunk in _gunzip(response.aiter_raw()) if gzipped else response.aiter_raw():
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    content.clear()
-                    raise Fault(Cause.UNAVAILABLE, f"The reply is over {MAX_REPLY_BYTES >> 20} MiB")
-                if len(content) > _LARGE_REPLY_BYTES and not large:
+            held.callback(chunks.clear)  # A traceback would keep them until the collector runs.
+            async for chunk in response.aiter_raw():
+                if size <= _LARGE_REPLY_BYTES < size + len(chunk):
+                    turn = self._large_turns.setdefault(connection, asyncio.Lock())
+                    await held.enter_async_context(turn)
                     await held.enter_async_context(self._large_replies)
-                    large = True
-        return content
+                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                    raise Fault(Cause.UNAVAILABLE, _TOO_LARGE)
+                chunks.append(chunk)
+            return b"".join(chunks)
 
 
-async def _gunzip(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Inflate in small steps, since a few kilobytes can stand for many megabytes."""
+def _gunzip(packed: bytes) -> bytes:
+    """A few kilobytes can stand for many megabytes, so inflating stops at the limit."""
     inflater = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
-    async for chunk in chunks:
-        while step := inflater.decompress(chunk, 64 * 1024):
-            yield step
-            chunk = inflater.unconsumed_tail
-        if inflater.unused_data:
-            raise zlib.error("data after the end")
+    with suppress(zlib.error):
+        if len(content := inflater.decompress(packed, MAX_REPLY_BYTES + 1)) > MAX_REPLY_BYTES:
+            del content
+            raise Fault(Cause.UNAVAILABLE, _TOO_LARGE)
+        if inflater.eof and not inflater.unused_data:
+            return content
+    raise Fault(Cause.UNAVAILABLE, "Nango's reply is not valid gzip")
 
 
-def _parse(content: bytearray) -> Any:
+def _parse(content: bytes) -> Any:
+    if len(content) > _MAX_PARTS and content.count(b"{") + content.count(b"[") > _MAX_PARTS:
+        raise Fault(Cause.UNAVAILABLE, "The reply has too many parts")
     try:
         return json.loads(content)
     except (ValueError, RecursionError):
@@ -120,7 +129,7 @@ async def connect(settings: NangoSettings) -> AsyncIterator[NangoHttp]:
     tls = _tls_context(settings)
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls)
     async with aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar()
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=64 * 1024
     ) as session:
         session._retry_connection = False  # It would resend a GET, and has no public switch.
         yield NangoHttp(settings, AiohttpTransport(verify=tls, client=session))
