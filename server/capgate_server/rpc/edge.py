@@ -53,16 +53,18 @@ class Edge(Generic[Who]):
     in_flight: int = 0
 
     def handlers(self) -> "dict[str, grpc.RpcMethodHandler[bytes, bytes]]":
+        # The same on the wire as unary, where gRPC never answers a call that lacks its message.
         return {
-            method.name: grpc.unary_unary_rpc_method_handler(self._handler(method))
+            method.name: grpc.stream_unary_rpc_method_handler(self._handler(method))
             for method in self.descriptor.methods
         }
 
-    def _handler(self, method: MethodDescriptor) -> Callable[[bytes, Any], Awaitable[bytes]]:
+    def _handler(self, method: MethodDescriptor) -> Callable[[Any, Any], Awaitable[bytes]]:
         request_type = GetMessageClass(method.input_type)
         serve = self.methods[method.name]
 
-        async def handle(raw: bytes, rpc: Any) -> bytes:
+        async def handle(_messages: Any, rpc: Any) -> bytes:
+            raw = await rpc.read()
             self.in_flight += 1
             try:
                 request, context = await self._admit(request_type, raw, rpc)
@@ -85,6 +87,9 @@ class Edge(Generic[Who]):
             raise Refusal(
                 StatusCode.RESOURCE_EXHAUSTED, "This replica is full; back off and retry."
             )
+        if raw is grpc.aio.EOF:
+            self.on_refusal("invalid_argument")
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "The call has no whole request.")
         if len(raw) > self.max_request_bytes:
             self.on_refusal("too_large")
             message = f"The request is over {self.max_request_bytes // 1024} KiB."
