@@ -57,6 +57,10 @@ class Gateway:
                 call.cancelled = True
                 self.audit.post(call)
                 raise
+            except DatabaseError as error:
+                call.failure = _as_failure(error, call)
+                self.audit.post(call)  # Waiting would only spend a second timeout.
+                return _failed(call.id, call.failure)
             except Exception as error:
                 call.failure = _as_failure(error, call)
             await self.audit.commit(call)

@@ -94,7 +94,8 @@ async def open_database(url: str, *, pool_size: int, timeout: float) -> AsyncIte
     try:
         pool = await asyncpg.create_pool(
             url,
-            min_size=1,
+            init_size=1,
+            min_size=0,  # asyncpg would log a stack for each try at keeping a floor in an outage.
             max_size=pool_size,
             timeout=_CONNECT_TIMEOUT_SECONDS,
             statement_cache_size=0,  # Named statements do not survive PgBouncer's transaction mode.
