@@ -53,6 +53,8 @@ async def serving(settings: Settings, migrate: bool = True) -> AsyncIterator[Ser
         sealer = await _sealer(settings, database)
 
         metrics = Metrics(registry, database)
+        # Entered first, so that a collector that is down cannot delay the last audit rows.
+        report = stack.enter_context(reporting(metrics))
         audit = Audit(database, metrics.audit_commit.observe)
         stack.push_async_callback(chores.attempt, "audit", audit.finish)
         gateway = Gateway(
@@ -64,7 +66,7 @@ async def serving(settings: Settings, migrate: bool = True) -> AsyncIterator[Ser
             sealer=sealer,
             audit=audit,
             upstream_timeout=settings.upstream_timeout_seconds,
-            on_finished=stack.enter_context(reporting(metrics)),
+            on_finished=report,
             on_limited=metrics.count_refusal,
         )
         stack.push_async_callback(gateway.facts.finish)

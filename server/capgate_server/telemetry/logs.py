@@ -10,6 +10,13 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from capgate_server.gateway.call import Call, label
+from capgate_server.text import safe
+
+# gRPC logs a stack for each of these, though neither is the gateway's fault.
+_CAUSED_BY_CALLERS = (
+    "Invalid encoding on",  # Followed by the metadata's value, which may be a credential.
+    "ExecuteBatchError raised in core",  # The call had ended before its answer was sent.
+)
 
 log = structlog.get_logger()
 
@@ -29,7 +36,10 @@ def configure_logs(level: str) -> None:
     )
     # Below warnings, libraries log URLs and headers.
     libraries = logging.StreamHandler()
-    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=stamps))
+    libraries.addFilter(lambda record: not str(record.msg).startswith(_CAUSED_BY_CALLERS))
+    logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)  # It quotes tracestate.
+    chain = [*stamps, _first_line]
+    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=chain))
     logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
 
 
@@ -49,6 +59,12 @@ def log_call(call: Call) -> None:
         duration_ms=round((monotonic() - call.began) * 1000, 1),
         **({"error": failure.error, "detail": failure.detail} if failure else {}),
     )
+
+
+def _first_line(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    """asyncio goes on to quote the exception."""
+    event["event"] = safe(event["event"].partition("\n")[0])
+    return event
 
 
 def _exception_without_its_text(_logger: Any, _method: str, event: EventDict) -> EventDict:

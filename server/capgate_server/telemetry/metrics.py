@@ -1,5 +1,6 @@
 """Prometheus metrics. Every label takes its values from a fixed set."""
 
+import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -51,6 +52,9 @@ class Metrics:
         pool = gauge("database_connections", "Connections in the pool.", ["state"])
         pool.labels("busy").set_function(lambda: database.busy)
         pool.labels("idle").set_function(lambda: database.idle)
+        loop = asyncio.get_running_loop()
+        tasks = gauge("tasks", "Tasks on the event loop; a rise at rest is a leak.")
+        tasks.set_function(lambda: len(asyncio.all_tasks(loop)))
 
         # Every series starts at zero, so that a rate over it sees the first event too.
         self._tools = tools

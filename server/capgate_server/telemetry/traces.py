@@ -38,8 +38,11 @@ def tracing(exporter: str) -> Iterator[Callable[[Call], None]]:
             "none, and OTEL_EXPORTER_OTLP_PROTOCOL may be grpc or http/protobuf"
         )
     resource = Resource.create({"service.name": "capgate"}).merge(OTELResourceDetector().detect())
-    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(_EXPORTERS[exporter]()))
+    try:
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(_EXPORTERS[exporter]()))
+    except (ValueError, OSError) as error:
+        raise StartupError(f"An OTEL_* setting is unusable: {error}") from None
     try:
         yield partial(_trace, provider.get_tracer("capgate"))
     finally:
