@@ -1,0 +1,146 @@
+"""Behind nginx, and with PgBouncer before the database."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import grpc
+import pytest
+
+from capgate.v1.tool_service_pb2_grpc import ToolServiceStub
+from capgate_server.postgres.account import Account
+from tests.faults.traffic import as_org, load, until, verdict
+from tests.harness import Gateway
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+SERVICE_CONFIG = {
+    "methodConfig": [
+        {
+            "name": [{"service": "capgate.v1.ToolService"}],
+            "retryPolicy": {
+                "maxAttempts": 5,
+                "initialBackoff": "0.1s",
+                "maxBackoff": "1s",
+                "backoffMultiplier": 2,
+                "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
+            },
+        }
+    ]
+}
+PGBOUNCER = """
+[databases]
+* = host={host} port=5432 user=capgate
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+"""
+
+
+@asynccontextmanager
+async def listening(process, port):
+    def accepts():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with process:
+        try:
+            await until(accepts)
+            yield
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def ports(reserve_port):
+    """In place of those in deploy/nginx.conf."""
+    return {port: reserve_port() for port in (50050, 50051, 50052)}
+
+
+@pytest.fixture
+async def balanced(program, ports, tmp_path):
+    """A client of nginx, with the documented settings."""
+    config = (ROOT / "deploy/nginx.conf").read_text()
+    for usual, port in ports.items():
+        config = config.replace(f" 127.0.0.1:{usual}", f"\t127.0.0.1:{port}")
+    (tmp_path / "nginx.conf").write_text(config)
+    command = [program("nginx"), "-p", tmp_path, "-c", "nginx.conf"]
+    address = f"127.0.0.1:{ports[50050]}"
+    options = [("grpc.service_config", json.dumps(SERVICE_CONFIG))]
+    async with (
+        listening(await asyncio.to_thread(subprocess.Popen, command), ports[50050]),
+        grpc.aio.insecure_channel(address, options) as channel,
+    ):
+        client = Gateway(address, None, None)
+        client.tools = ToolServiceStub(channel)
+        yield client
+        await client.close()
+
+
+@pytest.fixture
+async def bounced_url(program, cluster, empty_database_url, reserve_port):
+    port = reserve_port()
+    with tempfile.NamedTemporaryFile("w") as config:
+        config.write(PGBOUNCER.format(host=cluster.socket_directory, port=port))
+        config.flush()
+        # It refuses root, and must be the one user who can reach the cluster's socket.
+        account = Account.for_server()
+        Path(config.name).chmod(0o644)  # noqa: ASYNC240
+        command = [Path(program("pgbouncer")).resolve(), config.name]  # noqa: ASYNC240
+        async with listening(account.spawn(command, output=sys.__stderr__.fileno()), port):
+            name = empty_database_url.partition("?")[0].rpartition("/")[2]
+            yield f"postgresql://capgate@127.0.0.1:{port}/{name}"
+
+
+async def test_no_call_fails_in_a_rolling_restart_behind_nginx(
+    balanced, ports, start_replica, nango
+):
+    async def unhurried(request):
+        await asyncio.sleep(0.05)
+        return await nango.answer(request)
+
+    addresses = [f"127.0.0.1:{ports[usual]}" for usual in (50051, 50052)]
+    old = [await start_replica(listen=address) for address in addresses]
+    await old[0].onboard()
+    nango.script(unhurried, times=None)
+
+    async with load(balanced.search, callers=24) as attempts:
+        for replica in old:
+            await until(lambda replica=replica: len(replica.logged("call")) >= 50)
+            replica.process.terminate()
+            assert await replica.exit_code() == 0
+            new = await start_replica(listen=replica.address)
+            await until(lambda new=new: len(new.logged("call")) >= 50)
+
+    assert attempts.verdicts == {"ok"}
+    # No row is missing, and none is spare: a retried call ran only once.
+    assert attempts.results == set(await new.audited())
+
+
+async def test_replicas_migrate_and_serve_through_pgbouncer(bounced_url, start_replica):
+    first, second = await asyncio.gather(start_replica(bounced_url), start_replica(bounced_url))
+    await first.onboard()
+
+    async with (
+        load(first.search) as acme,
+        load(lambda: second.search(metadata=as_org("org-2"))) as globex,
+    ):
+        await acme.more(200)
+        await globex.more(200)
+
+    assert acme.verdicts | globex.verdicts == {"ok"}
+    assert acme.results | globex.results == set(await second.audited())
+    await first.admin("Suspend", org_id="org-1", reason="A test")
+    assert await verdict(second.search()) == "suspended"
