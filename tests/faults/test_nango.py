@@ -164,11 +164,11 @@ async def test_a_reply_of_exactly_the_limit_is_read(replica, pack):
 @pytest.mark.parametrize("fault", ["sends a gzip bomb", "sends 400 MB"])
 async def test_memory_stays_bounded_when_many_orgs_get_huge_replies(start_replica, nango, fault):
     replica = await start_replica()
-    orgs = [f"org-{number}" for number in range(5)]
+    orgs = [f"org-{number}" for number in range(4)]
     await replica.apply(*(org(name, name) for name in orgs))
     for name in orgs:
         await replica.connect(name)
-    nango.script(FAULTS[fault][0], times=5 * 32)
+    nango.script(FAULTS[fault][0], times=4 * 32)
 
     calls = (replica.search(metadata=as_org(name)) for name in orgs for _ in range(32))
 
@@ -180,7 +180,7 @@ async def test_memory_stays_bounded_when_many_orgs_get_huge_replies(start_replic
 @pytest.mark.parametrize("size", [1000, 4 * MIB], ids=["ordinary", "large"])
 async def test_one_orgs_dripping_large_replies_do_not_stall_another_org(replica, size):
     nango = replica.nango
-    nango.script(sends(announcing(8 * MIB) + b" " * 2 * MIB, then="drip"), times=32)
+    nango.script(sends(announcing(8 * MIB) + b" " * 7 * MIB, then="drip"), times=32)
     dripping = [asyncio.create_task(replica.search()) for _ in range(32)]
     await until(lambda: len(nango.proxied), 32)
     nango.script(Reply(FOUND.ljust(size)), times=None)

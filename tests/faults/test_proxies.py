@@ -20,6 +20,7 @@ from tests.harness import Gateway
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+# A stopping gRPC server gives CANCELLED to calls that it has received and not yet begun.
 SERVICE_CONFIG = {
     "methodConfig": [
         {
@@ -127,6 +128,17 @@ async def test_no_call_fails_in_a_rolling_restart_behind_nginx(
     assert attempts.verdicts == {"ok"}
     # No row is missing, and none is spare: a retried call ran only once.
     assert attempts.results == set(await new.audited())
+
+
+async def test_nginx_leaves_oversized_calls_to_the_replica(balanced, ports, start_replica):
+    await (await start_replica(listen=f"127.0.0.1:{ports[50051]}")).onboard()
+
+    def padded(size):
+        return balanced.search(metadata=[*as_org("org-1"), ("x-padding", "x" * size)])
+
+    assert await verdict(padded(12_000)) == "ok"
+    assert await verdict(padded(20_000)) == "RESOURCE_EXHAUSTED"
+    assert await verdict(balanced.search("x" * 2_000_000)) == "RESOURCE_EXHAUSTED"
 
 
 async def test_replicas_migrate_and_serve_through_pgbouncer(bounced_url, start_replica):
