@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x61pgate/v1/results.proto\x12\ncapgate.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x85\x01\n\rSearchResults\x12\r\n\x05total\x18\x01 \x01(\x05\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.capgate.v1.Message\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\x12\x18\n\x10total_is_partial\x18\x05 \x01(\x08\"\xea\x01\n\x07Message\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\n\n\x02ts\x18\x03 \x01(\t\x12\x11\n\tpermalink\x18\x04 \x01(\t\x12\x0c\n\x04text\x18\x05 \x01(\t\x12\x11\n\ttruncated\x18\x06 \x01(\x08\x12\x12\n\nchannel_id\x18\x07 \x01(\t\x12\x0f\n\x07user_id\x18\x08 \x01(\t\x12\x11\n\tthread_ts\x18\t \x01(\t\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03ref\x18\x0b \x01(\t\x12\x11\n\treal_name\x18\x0c \x01(\t\"H\n\x06Thread\x12%\n\x08messages\x18\x01 \x03(\x0b\x32\x13.capgate.v1.Message\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"U\n\x07Records\x12\r\n\x05total\x18\x01 \x01(\x05\x12(\n\x07records\x18\x02 \x03(\x0b\x32\x17.google.protobuf.Struct\x12\x11\n\ttruncated\x18\x03 \x01(\x08\x42\x42\n\x0e\x63om.capgate.v1B\x0cResultsProtoP\x01Z capgate/gen/capgate/v1;capgatev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63\x61pgate/v1/results.proto\x12\ncapgate.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x01\n\rSearchResults\x12\x14\n\x05total\x18\x01 \x01(\x05R\x05total\x12-\n\x07results\x18\x02 \x03(\x0b\x32\x13.capgate.v1.MessageR\x07results\x12&\n\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\x12\x12\n\x04hint\x18\x04 \x01(\tR\x04hint\x12(\n\x10total_is_partial\x18\x05 \x01(\x08R\x0etotalIsPartial\"\xcb\x02\n\x07Message\x12\x18\n\x07\x63hannel\x18\x01 \x01(\tR\x07\x63hannel\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x0e\n\x02ts\x18\x03 \x01(\tR\x02ts\x12\x1c\n\tpermalink\x18\x04 \x01(\tR\tpermalink\x12\x12\n\x04text\x18\x05 \x01(\tR\x04text\x12\x1c\n\ttruncated\x18\x06 \x01(\x08R\ttruncated\x12\x1d\n\nchannel_id\x18\x07 \x01(\tR\tchannelId\x12\x17\n\x07user_id\x18\x08 \x01(\tR\x06userId\x12\x1b\n\tthread_ts\x18\t \x01(\tR\x08threadTs\x12.\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x10\n\x03ref\x18\x0b \x01(\tR\x03ref\x12\x1b\n\treal_name\x18\x0c \x01(\tR\x08realName\"a\n\x06Thread\x12/\n\x08messages\x18\x01 \x03(\x0b\x32\x13.capgate.v1.MessageR\x08messages\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"p\n\x07Records\x12\x14\n\x05total\x18\x01 \x01(\x05R\x05total\x12\x31\n\x07records\x18\x02 \x03(\x0b\x32\x17.google.protobuf.StructR\x07records\x12\x1c\n\ttruncated\x18\x03 \x01(\x08R\ttruncatedBB\n\x0e\x63om.capgate.v1B\x0cResultsProtoP\x01Z capgate/gen/capgate/v1;capgatev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,11 +35,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\016com.capgate.v1B\014ResultsProtoP\001Z capgate/gen/capgate/v1;capgatev1'
   _globals['_SEARCHRESULTS']._serialized_start=104
-  _globals['_SEARCHRESULTS']._serialized_end=237
-  _globals['_MESSAGE']._serialized_start=240
-  _globals['_MESSAGE']._serialized_end=474
-  _globals['_THREAD']._serialized_start=476
-  _globals['_THREAD']._serialized_end=548
-  _globals['_RECORDS']._serialized_start=550
-  _globals['_RECORDS']._serialized_end=635
+  _globals['_SEARCHRESULTS']._serialized_end=290
+  _globals['_MESSAGE']._serialized_start=293
+  _globals['_MESSAGE']._serialized_end=624
+  _globals['_THREAD']._serialized_start=626
+  _globals['_THREAD']._serialized_end=723
+  _globals['_RECORDS']._serialized_start=725
+  _globals['_RECORDS']._serialized_end=837
 # @@protoc_insertion_point(module_scope)
