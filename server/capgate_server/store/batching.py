@@ -3,50 +3,51 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
+from itertools import islice
 from time import monotonic
 from typing import Generic, TypeVar
 
 from capgate_server.store.database import DatabaseError
 
+# A trip costs more than the rest of a call. Under load, this wait lets many calls share each one.
+_GATHER_SECONDS = 0.005
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Request = tuple[Sequence[Item], asyncio.Future[list[Result]]]
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs one batch at a time, and gathers the next meanwhile, so a lone item never waits.
+    """Runs one batch at a time, and gathers the next meanwhile. A lone request never waits.
 
-    An item joins only a batch that has not started. It therefore sees every change that was
+    A request joins only a batch that has not started. It therefore sees every change that was
     committed before it arrived, just as a query of its own would.
     """
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Result]]]) -> None:
         self._run = run
-        self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
+        self._waiting: list[_Request[Item, Result]] = []
         self._worker: asyncio.Task[None] | None = None
 
     async def ask(self, items: Sequence[Item], deadline: float) -> list[Result]:
         """The items are run even if this wait is cancelled or passes its deadline."""
-        futures = [self._enqueue(item) for item in items]
         try:
             async with asyncio.timeout(deadline - monotonic()):
-                return [await future for future in futures]
+                return await self._enqueue(items)
         except TimeoutError:
             raise DatabaseError("TimeoutError") from None
-        finally:
-            for future in futures:
-                future.cancel()  # Nobody is left to hear of its failure.
 
     def post(self, item: Item) -> None:
         """Run the item with nobody waiting for it."""
-        self._enqueue(item).cancel()
+        self._enqueue([item]).cancel()
 
     async def finish(self) -> None:
         if self._worker:
             await self._worker
 
-    def _enqueue(self, item: Item) -> asyncio.Future[Result]:
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, future))
+    def _enqueue(self, items: Sequence[Item]) -> asyncio.Future[list[Result]]:
+        future: asyncio.Future[list[Result]] = asyncio.get_running_loop().create_future()
+        self._waiting.append((items, future))
         self._worker = self._worker or asyncio.create_task(self._work())
         return future
 
@@ -55,12 +56,14 @@ class Batcher(Generic[Item, Result]):
             while self._waiting:
                 batch, self._waiting = self._waiting, []
                 await self._settle(batch)
+                if len(batch) + len(self._waiting) > 1:
+                    await asyncio.sleep(_GATHER_SECONDS)
         finally:
             self._worker = None
 
-    async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
+    async def _settle(self, batch: list[_Request[Item, Result]]) -> None:
         try:
-            results = await self._run([item for item, _ in batch])
+            results = iter(await self._run([item for items, _ in batch for item in items]))
         except Exception as error:
             if isinstance(error, DatabaseError) and error.caused_by_data and len(batch) > 1:
                 # One bad item must not fail its neighbours: halve until it stands alone.
@@ -71,6 +74,7 @@ class Batcher(Generic[Item, Result]):
                 if not future.done():
                     future.set_exception(copy(error))
         else:
-            for (_, future), result in zip(batch, results, strict=True):
+            for items, future in batch:
+                share = list(islice(results, len(items)))
                 if not future.done():
-                    future.set_result(result)
+                    future.set_result(share)
