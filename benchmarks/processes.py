@@ -11,8 +11,11 @@ from pathlib import Path
 
 import psutil
 
+# As root, starting PostgreSQL forks, and gRPC's fork handlers crash the child of a busy client.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 _START_SECONDS = 180
-_OWN_SETTINGS = ("CAPGATE_", "NANGO_", "OTEL_")
+_OWN_SETTINGS = ("CAPGATE_", "GRPC_", "NANGO_", "OTEL_")
 
 
 @dataclass(frozen=True)

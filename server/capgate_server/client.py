@@ -1,5 +1,6 @@
 """How the command line and the MCP forwarder reach a gateway."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +17,21 @@ _SWITCH = {
     **dict.fromkeys(["1", "true", "yes", "on"], True),
     **dict.fromkeys(["", "0", "false", "no", "off"], False),
 }
+# A gRPC server that is stopping gives CANCELLED to the calls that it has not begun.
+_RETRY_POLICY = {
+    "maxAttempts": 5,
+    "initialBackoff": "0.1s",
+    "maxBackoff": "1s",
+    "backoffMultiplier": 2,
+    "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
+}
+SERVICE_CONFIG = {
+    "methodConfig": [
+        {"name": [{"service": "capgate.v1.ToolService"}], "retryPolicy": _RETRY_POLICY}
+    ]
+}
 _CHANNEL_OPTIONS = (
+    ("grpc.service_config", json.dumps(SERVICE_CONFIG)),
     ("grpc.max_receive_message_length", 64 * 1024 * 1024),
     # gRPC's own backoff grows to two minutes, long after a restarted gateway is back.
     ("grpc.initial_reconnect_backoff_ms", 100),

@@ -135,9 +135,12 @@ async def test_each_problem_is_named_by_its_path_and_nothing_is_applied(gateway)
     assert await slugs(gateway) == {"org-1": "acme", "org-2": "globex"}
 
 
-async def test_a_flood_of_problems_gives_the_first_twenty(gateway):
+async def test_a_flood_of_problems_gives_the_first_and_says_that_there_are_more(gateway):
     found = await violations(gateway, *(Org(id=f"org-{n}") for n in range(5000)))
-    assert list(found) == [f"orgs[{n}].slug" for n in range(20)]
+    *paths, _ = found
+    assert len(paths) >= 20
+    assert paths == [f"orgs[{n}].slug" for n in range(len(paths))]
+    assert "more problems" in found[""]
 
 
 async def test_orgs_can_swap_slugs_however_far_apart_they_are(gateway):

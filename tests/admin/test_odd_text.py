@@ -9,7 +9,13 @@ from google.protobuf.json_format import MessageToDict
 from capgate_server.rpc.admin_service import DESCRIPTOR
 from tests.harness import org
 
-ODD = ["a\0b", "\x1b[2J\r\n\u202e", "{0} %s ${access_token} '\"/../?#", "x" * 100_000]
+ODD = [
+    "a\0b",
+    "\x1b[2J\r\n\u202e",
+    "{0} %s ${access_token} '\"/../?#",
+    "x" * 100_000,
+    "😀" * 20_000,
+]
 
 OURS = {"org_id": "org-1"}
 TOOL = OURS | {"tool": "slack_search"}
@@ -57,7 +63,7 @@ def variants(value, text, is_map=False):
                     yield {text: inner}
 
 
-@pytest.mark.parametrize("text", ODD, ids=["nul", "controls", "syntax", "long"])
+@pytest.mark.parametrize("text", ODD, ids=["nul", "controls", "syntax", "long", "wide"])
 async def test_odd_text_in_any_field_is_refused_clearly(gateway, text):
     accepted = []
     for method in DESCRIPTOR.methods_by_name:

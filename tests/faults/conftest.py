@@ -1,4 +1,3 @@
-import os
 import shutil
 import socket
 from contextlib import AsyncExitStack
@@ -9,9 +8,6 @@ import pytest
 
 from capgate_server.sandbox import StandIn
 from tests.faults.replica import running
-
-# As root, starting PostgreSQL forks, and gRPC's fork handlers crash the child of a busy client.
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 # Far beyond anything that a busy machine adds. A test of a timeout sets its own.
 PATIENT = {"upstream_timeout_seconds": 60, "database_timeout_seconds": 20}

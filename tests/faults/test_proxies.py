@@ -13,6 +13,7 @@ import grpc
 import pytest
 
 from capgate.v1.tool_service_pb2_grpc import ToolServiceStub
+from capgate_server.client import SERVICE_CONFIG
 from capgate_server.postgres.account import Account
 from tests.faults.traffic import as_org, load, until, verdict
 from tests.harness import Gateway
@@ -20,21 +21,6 @@ from tests.harness import Gateway
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-# A stopping gRPC server gives CANCELLED to calls that it has received and not yet begun.
-SERVICE_CONFIG = {
-    "methodConfig": [
-        {
-            "name": [{"service": "capgate.v1.ToolService"}],
-            "retryPolicy": {
-                "maxAttempts": 5,
-                "initialBackoff": "0.1s",
-                "maxBackoff": "1s",
-                "backoffMultiplier": 2,
-                "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
-            },
-        }
-    ]
-}
 PGBOUNCER = """
 [databases]
 * = host={host} port=5432 user=capgate

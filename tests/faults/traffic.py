@@ -9,6 +9,7 @@ from time import monotonic
 
 import grpc
 
+from capgate.v1.errors_pb2 import ERROR_CODE_PROVIDER_ERROR
 from tests.harness import bearer, token
 
 
@@ -41,7 +42,8 @@ async def attempt(call):
         reply = await call
     except grpc.aio.AioRpcError as error:
         return Attempt(began, error.code().name)
-    assert reply.untrusted == bool(reply.search_results.results) != reply.HasField("error")
+    assert bool(reply.search_results.results) != reply.HasField("error")
+    assert reply.untrusted == (reply.error.code in (0, ERROR_CODE_PROVIDER_ERROR))
     return Attempt(began, reply.error.error or "ok", reply.call_id)
 
 

@@ -60,6 +60,14 @@ async def test_one_call_a_minute_goes_through_across_replicas(gateway, replica, 
         assert len(nango.requests) == minutes
 
 
+async def test_a_call_that_stops_short_of_slack_leaves_the_probe(gateway, nango, marked):
+    nango.revoke(marked, None)
+    await let_pass(gateway, 60)
+
+    assert (await gateway.call("slack_thread", "read", {"ref": "stale"})).error.error == "not_found"
+    assert outcome(await gateway.search()) == "ok"
+
+
 async def test_a_probe_that_succeeds_heals_it_for_every_replica(gateway, replica, nango, marked):
     nango.revoke(marked, None)
     assert outcome(await gateway.search()) == REVOKED

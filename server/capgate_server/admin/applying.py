@@ -16,7 +16,7 @@ from capgate_server.operation import Operation
 from capgate_server.store import audit, orgs
 from capgate_server.store.database import Sql
 
-_MAX_PROBLEMS = 20
+_MAX_PROBLEMS = 100  # More than a status can hold, so that it says when some are left out.
 _ORGS_PER_STEP = 100  # Between steps, the event loop serves calls.
 
 

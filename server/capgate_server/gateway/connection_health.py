@@ -6,24 +6,41 @@ from time import monotonic
 
 from capgate.v1.errors_pb2 import ERROR_CODE_RECONNECT_REQUIRED
 from capgate_server.errors import Failure
+from capgate_server.nango.outcomes import Reply
+from capgate_server.nango.proxy import Request, Send
 from capgate_server.store import connections
 from capgate_server.store.connections import Connection
 from capgate_server.store.database import Database, DatabaseError, Sql
 from capgate_server.tools.provider import RECONNECT_HINT, Provider
 
 
+def unless_marked(database: Database, connection: Connection, send: Send, deadline: float) -> Send:
+    """Answer for a marked connection at once, but for one call a minute, which probes it."""
+    if not connection.broken_by:
+        return send
+    marked = Failure(ERROR_CODE_RECONNECT_REQUIRED, connection.broken_by, RECONNECT_HINT)
+    if not connection.probe_due:
+        raise marked
+    claimed = False
+
+    # Claimed only now, so that a call which never gets this far does not use up the probe.
+    async def probe(request: Request, upstream_deadline: float) -> Reply:
+        nonlocal claimed
+        if not claimed:
+            async with _borrow(database, deadline) as sql:
+                claimed = await connections.claim_probe(sql, connection)
+        if not claimed:
+            raise marked
+        return await send(request, upstream_deadline)
+
+    return probe
+
+
 @asynccontextmanager
 async def watching(
     database: Database, connection: Connection, provider: Provider, deadline: float
 ) -> AsyncIterator[None]:
-    """Surround an action: answer for a marked connection, then mark, hold or heal it."""
-    if connection.broken_by:
-        probing = False
-        if connection.probe_due:
-            async with _borrow(database, deadline) as sql:
-                probing = await connections.claim_probe(sql, connection)
-        if not probing:
-            raise Failure(ERROR_CODE_RECONNECT_REQUIRED, connection.broken_by, RECONNECT_HINT)
+    """Surround an action, and then mark, hold or heal its connection."""
     try:
         yield
     except Failure as failure:

@@ -13,13 +13,14 @@ from capgate_server.errors import Failure
 from capgate_server.gateway.audit import Audit
 from capgate_server.gateway.call import Call, Deadlines
 from capgate_server.gateway.caller import Caller
-from capgate_server.gateway.connection_health import watching
+from capgate_server.gateway.connection_health import unless_marked, watching
 from capgate_server.gateway.gates import closed_gates
 from capgate_server.gateway.limits import OrgLimits
 from capgate_server.nango import proxy
 from capgate_server.nango.http import NangoHttp
 from capgate_server.store.access import Facts, Question
 from capgate_server.store.batching import Batcher
+from capgate_server.store.connections import Connection
 from capgate_server.store.database import Database, DatabaseError
 from capgate_server.tools.describing import describe
 from capgate_server.tools.provider import Provider
@@ -51,25 +52,13 @@ class Gateway:
             self.on_limited(refusal.error)
             return _failed(self.audit.count_refusal(org_id, refusal.error), refusal)
         try:
-            try:
-                response = await self._run(call)
-            except asyncio.CancelledError:
-                call.cancelled = True
-                self.audit.post(call)
-                raise
-            except DatabaseError as error:
-                call.failure = _as_failure(error, call)
-                self.audit.post(call)  # Waiting would only spend a second timeout.
-                return _failed(call.id, call.failure)
-            except Exception as error:
-                call.failure = _as_failure(error, call)
-            await self.audit.commit(call)
+            return await self._audited(call)
         except DatabaseError as error:
             call.failure = _as_failure(error, call)
+            return _failed(call.id, call.failure)
         finally:
             self.limits.leave(org_id)
             self.on_finished(call)
-        return _failed(call.id, call.failure) if call.failure else response
 
     async def list_tools(self, caller: Caller, deadlines: Deadlines) -> api.ListToolsResponse:
         tools = self.registry.values()
@@ -84,6 +73,22 @@ class Gateway:
                 listing.tools[-1].connection_state = facts.connection.state
         return listing
 
+    async def _audited(self, call: Call) -> api.ExecuteToolResponse:
+        try:
+            response = await self._run(call)
+        except asyncio.CancelledError:
+            call.cancelled = True
+            self.audit.post(call)
+            raise
+        except Exception as error:
+            call.failure = _as_failure(error, call)
+            response = _failed(call.id, call.failure)
+            if isinstance(error, DatabaseError):
+                self.audit.post(call)  # Waiting would only spend a second timeout.
+                return response
+        await self.audit.commit(call)
+        return response
+
     async def _run(self, call: Call) -> api.ExecuteToolResponse:
         caller = call.caller
         tool, action = self._find(call.request.tool, call.request.action)
@@ -95,25 +100,28 @@ class Gateway:
         connection = facts.connection
         assert connection is not None  # The last gate.
 
-        params = action.parameters.read(call.params)
-        deadline = min(call.deadlines.work, monotonic() + self.upstream_timeout)
-        send = proxy.bind(self.nango, *connection.nango_id)
-        provider = Provider(tool.name, send, deadline, connection.holds)
-        call.exchanges = provider.exchanges
         invocation = Invocation(
-            params=params,
-            provider=provider,
+            params=action.parameters.read(call.params),
+            provider=self._provider(call, tool, connection),
             seal=self.sealer.bound_to(caller.org_id, caller.specialist_id, connection.generation),
             settings=facts.tool_settings,
             workspace_url=connection.workspace.url,
             metadata={key: call.metadata[key] for key in tool.metadata if key in call.metadata},
         )
-        async with watching(self.database, connection, provider, call.deadlines.reply):
+        async with watching(self.database, connection, invocation.provider, call.deadlines.reply):
             draft = await action.run(invocation)
 
         response, call.returned = release(draft)
         response.call_id = call.id
         return response
+
+    def _provider(self, call: Call, tool: Tool, connection: Connection) -> Provider:
+        send = proxy.bind(self.nango, *connection.nango_id)
+        send = unless_marked(self.database, connection, send, call.deadlines.work)
+        deadline = min(call.deadlines.work, monotonic() + self.upstream_timeout)
+        provider = Provider(tool.name, send, deadline, connection.holds)
+        call.exchanges = provider.exchanges
+        return provider
 
     def _find(self, tool_name: str, action_name: str) -> tuple[Tool, Action]:
         if (tool := self.registry.get(tool_name)) is None:
@@ -130,7 +138,8 @@ def _question(caller: Caller, tool: Tool) -> Question:
 
 
 def _failed(call_id: str, failure: Failure) -> api.ExecuteToolResponse:
-    return api.ExecuteToolResponse(call_id=call_id, error=tool_error(failure))
+    untrusted = failure.code == codes.ERROR_CODE_PROVIDER_ERROR  # Named in the provider's words.
+    return api.ExecuteToolResponse(call_id=call_id, untrusted=untrusted, error=tool_error(failure))
 
 
 def _as_failure(error: Exception, call: Call) -> Failure:

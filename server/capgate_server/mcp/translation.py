@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp import types
 
-from capgate.v1.errors_pb2 import ERROR_CODE_PROVIDER_ERROR, ToolError
+from capgate.v1.errors_pb2 import ToolError
 from capgate.v1.tool_service_pb2 import (
     CONNECTION_STATE_NEEDS_RECONNECT,
     Action,
@@ -33,12 +33,10 @@ def mcp_tool(tool: Tool, action: Action) -> types.Tool:
 
 
 def mcp_result(response: ExecuteToolResponse) -> types.CallToolResult:
-    # A provider's refusal is named in the provider's own words.
-    untrusted = response.untrusted or response.error.code == ERROR_CODE_PROVIDER_ERROR
-    meta: dict[str, Any] = {"capgate/untrusted": untrusted}
+    meta: dict[str, Any] = {"capgate/untrusted": response.untrusted}
     if response.call_id:
         meta["capgate/call_id"] = response.call_id
-    write = framed if untrusted else one_line
+    write = framed if response.untrusted else one_line
 
     if response.HasField("error"):
         cause = json_form(response.error, defaults=False)

@@ -25,8 +25,8 @@ from capgate_server.store.database import DatabaseError
 from capgate_server.text import safe
 
 # Clients refuse a status of more than 8 KB at random.
-_MAX_MESSAGE_CHARS = 700
-_MAX_VIOLATION_BYTES = 3000
+_MAX_MESSAGE_BYTES = 700
+_MAX_VIOLATION_BYTES = 2500
 
 Who = TypeVar("Who")
 log = structlog.get_logger()
@@ -79,9 +79,7 @@ class Edge(Generic[Who]):
 
         return handle
 
-    async def _admit(
-        self, kind: type[Message], raw: bytes, rpc: Any
-    ) -> tuple[Message, Context[Who]]:
+    async def _admit(self, kind: type[Message], raw: Any, rpc: Any) -> tuple[Message, Context[Who]]:
         if self.in_flight > self.max_in_flight:
             self.on_refusal("replica_full")
             raise Refusal(
@@ -125,14 +123,22 @@ def _as_refusal(error: Exception, method: MethodDescriptor) -> Refusal:
 
 
 def _status(refusal: Refusal) -> tuple[StatusCode, str, tuple[tuple[str, bytes], ...]]:
-    message = safe(refusal.message, _MAX_MESSAGE_CHARS)
+    message = _cut(refusal.message, _MAX_MESSAGE_BYTES)
     if not refusal.violations:
         return refusal.status, message, ()
     problems = error_details_pb2.BadRequest()
     for path, cause in refusal.violations.items():
-        if problems.ByteSize() < _MAX_VIOLATION_BYTES:
-            problems.field_violations.add(field=safe(path, 200), description=safe(cause, 300))
+        if problems.ByteSize() > _MAX_VIOLATION_BYTES:
+            problems.field_violations.add(
+                description="has more problems than can be listed at once"
+            )
+            break
+        problems.field_violations.add(field=_cut(path, 200), description=_cut(cause, 300))
     detail = any_pb2.Any()
     detail.Pack(problems)
     status = status_pb2.Status(code=refusal.status.value[0], message=message, details=[detail])
     return refusal.status, message, (("grpc-status-details-bin", status.SerializeToString()),)
+
+
+def _cut(text: str, size: int) -> str:
+    return safe(text).encode()[:size].decode(errors="ignore")
