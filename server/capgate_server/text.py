@@ -20,6 +20,9 @@ _NOT_ASCII = r"[^\x00-\x7f]"
 _JOINER_RUN = re.compile(f"(?<!{_NOT_ASCII}){_JOINER}++(?!{_NOT_ASCII})|({_JOINER}{{2}}){_JOINER}+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
+# Most fields are ids and names, with too few or too plain characters to hold any of the secrets.
+_BRIEF_NAME = re.compile(r"[\w .-]{0,14}|[\d.]*", re.ASCII)
+
 _START = r"(?<![A-Za-z0-9])"
 _KEY_LINE = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 # Each shape has a marker, which is far cheaper to look for, and a group that holds the secret. To
@@ -58,6 +61,8 @@ def redact(text: str) -> str:
 
 def safe(text: str, limit: int | None = None) -> str:
     """Clean, redact, then cut: in any other order a part of a secret could survive."""
+    if _BRIEF_NAME.fullmatch(text):
+        return text[:limit]
     return redact(clean(text))[:limit]
 
 

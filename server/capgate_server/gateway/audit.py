@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from time import monotonic
 from uuid import UUID, uuid5
 
@@ -78,6 +79,7 @@ class Audit:
         return [None] * len(rows)
 
 
+@lru_cache  # A flood asks for the same one thousands of times a second.
 def _refusals_id(key: tuple[str, str, str]) -> str:
     """The same on every replica, so that they all add to one row."""
     return str(uuid5(_REFUSALS_NAMESPACE, " ".join(key)))

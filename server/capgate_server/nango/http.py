@@ -7,7 +7,7 @@ import zlib
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 from weakref import WeakValueDictionary
 
@@ -91,7 +91,7 @@ class NangoHttp:
         size = 0
         async with AsyncExitStack() as held:
             held.callback(chunks.clear)  # A traceback would keep them until the collector runs.
-            async for chunk in response.aiter_raw():
+            async for chunk in cast(httpx.AsyncByteStream, response.stream):
                 if size <= _LARGE_REPLY_BYTES < size + len(chunk):
                     turn = self._large_turns.setdefault(connection, asyncio.Lock())
                     await held.enter_async_context(turn)

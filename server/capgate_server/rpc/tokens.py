@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from hashlib import sha256
 from typing import Any
 
 import jwt
@@ -18,7 +19,7 @@ from capgate_server.rpc.jwks import KeySet
 AUDIENCE = "capgate"
 
 _IDS = ("org_id", "specialist_id", "run_id")
-_REMEMBERED_TOKENS = 4096
+_REMEMBERED_TOKENS = 20_000
 _REMEMBERED_SECONDS = 60  # So that a key's withdrawal reaches the tokens that it signed.
 _PROBLEMS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "it has expired",
@@ -51,10 +52,11 @@ class Verifier:
         self._secrets = secrets
         self._key_set = key_set
         self._issuer = issuer
-        self._verified: LRUCache[str, tuple[Caller, float]] = LRUCache(_REMEMBERED_TOKENS)
+        self._verified: LRUCache[bytes, tuple[Caller, float]] = LRUCache(_REMEMBERED_TOKENS)
 
     async def caller_of(self, token: str) -> Caller:
-        known = self._verified.get(token)
+        digest = sha256(token.encode(errors="replace")).digest()  # A token may be 16 KiB.
+        known = self._verified.get(digest)
         if known and time.time() < known[1]:
             return known[0]
         try:
@@ -64,7 +66,7 @@ class Verifier:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise _refused(_PROBLEMS.get(type(error), "it is not a well-formed JWT")) from None
         caller = _caller(claims)
-        self._verified[token] = caller, min(int(claims["exp"]), time.time() + _REMEMBERED_SECONDS)
+        self._verified[digest] = caller, min(int(claims["exp"]), time.time() + _REMEMBERED_SECONDS)
         return caller
 
     async def _claims(self, token: str) -> dict[str, Any]:

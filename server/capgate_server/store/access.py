@@ -1,7 +1,6 @@
 """The one query behind every decision: an org, its gates and its connection."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from capgate_server.names import flag_name
@@ -16,8 +15,7 @@ class Question(NamedTuple):
     integration: str
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(NamedTuple):
     org_exists: bool
     suspended: bool
     specialist_exists: bool

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from capgate_server.store.database import DatabaseError
 
 # A trip costs more than the rest of a call. Under load, this wait lets many calls share each one.
-_GATHER_SECONDS = 0.005
+_GATHER_SECONDS = 0.01
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

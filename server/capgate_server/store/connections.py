@@ -1,7 +1,6 @@
 """Each org's connections, and what calls have learnt about their health."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -36,8 +35,7 @@ class Missing(NamedTuple):
     first_org: str
 
 
-@dataclass(frozen=True, slots=True)
-class Connection:
+class Connection(NamedTuple):
     """Where an org's token is kept in Nango.
 
     The "Connection" row of the isolation table in docs/security.md holds for it: per org, resolved
