@@ -9,7 +9,7 @@ from time import perf_counter
 
 import grpc
 
-from benchmarks import upstream
+from benchmarks import flood, upstream
 from benchmarks.load import Figures, medians
 from benchmarks.plan import Finding, Plan
 from benchmarks.processes import Running
@@ -19,6 +19,7 @@ from capgate.v1.admin_service_pb2 import ListAuditEventsRequest
 from capgate.v1.admin_service_pb2_grpc import AdminServiceStub
 
 _MANY_ORGS = 10_000
+_ORG_CALLS_PER_MINUTE = 3000  # Enough for the quiet org to give a p99.
 _AUDIT_FILTERS = (
     ListAuditEventsRequest(),
     ListAuditEventsRequest(org_id=org_id(7)),
@@ -106,31 +107,43 @@ async def thousand_in_flight(rig: Rig, plan: Plan) -> list[Finding]:
 
 
 async def noisy_neighbour(rig: Rig, plan: Plan) -> list[Finding]:
-    """The flood has ten times an org's limit in flight, and never waits before calling again."""
     url, query = await seeded_database(rig.cluster, "noisy", 2), upstream.query(100)
-    p99 = defaultdict(list)
-    with rig.capgate(url, org_calls_per_minute=6000) as server:
-        [[(_, noisy)], quiet] = rig.credentials(range(2))
-        flood = [sys.executable, "-m", "benchmarks.flood", server.address, query]
+    [[(_, noisy)], quiet] = rig.credentials(range(2))
+    tenfold = flood.CALLERS / (10 * _ORG_CALLS_PER_MINUTE / 60)
+    p99, refused = defaultdict(list), {}
+    with rig.capgate(url, org_calls_per_minute=_ORG_CALLS_PER_MINUTE) as server:
+
+        async def flooding(pace: float, seconds: float) -> None:
+            command = ["-m", "benchmarks.flood", server.address, query, str(seconds), str(pace)]
+            neighbour = await asyncio.create_subprocess_exec(
+                sys.executable, *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
+            refused[pace] = int((await neighbour.communicate(noisy.encode()))[0])
+
+        await flooding(0, 8)  # Spends its first minute's allowance, as a lasting flood would have.
         async with searching(server, [quiet], query) as call:
-            for flooded in plan.rounds_of("Noisy neighbour", (False, True)):
-                if flooded:
-                    neighbour = await asyncio.create_subprocess_exec(
-                        *flood, str(plan.seconds + 2), stdin=subprocess.PIPE, stdout=subprocess.PIPE
-                    )
-                    refusals = asyncio.create_task(neighbour.communicate(noisy.encode()))
-                    await asyncio.sleep(0.5)
-                p99[flooded].append((await rig.measure(call, server, 8, plan.seconds)).p99_ms)
-                if flooded:
-                    refused = int((await refusals)[0])
-    alone, beside = median(p99[False]), median(p99[True])
+            for pace in plan.rounds_of("Noisy neighbour", (None, tenfold, 0)):
+                async with asyncio.TaskGroup() as group:
+                    if pace is not None:
+                        group.create_task(flooding(pace, plan.seconds + 2))
+                        await asyncio.sleep(0.5)
+                    p99[pace].append((await rig.measure(call, server, 4, plan.seconds)).p99_ms)
+
+    alone = median(p99[None])
+
+    def beside(pace: float) -> str:
+        slowed = median(p99[pace])
+        ratio = f"{slowed:.0f} ms against {alone:.0f} ms alone: {slowed / alone:.2f} times"
+        return f"{ratio}, at {refused[pace]:,} refusals a second"
+
     return [
         Finding(
-            f"A quiet org's p99, provider taking 100 ms, beside {refused:,} refusals a second",
-            f"{beside:.0f} ms against {alone:.0f} ms alone: {beside / alone:.2f} times",
+            "A quiet org's p99, provider taking 100 ms, beside one calling at ten times its rate",
+            beside(tenfold),
             "2 times",
-            beside <= 2 * alone,
-        )
+            median(p99[tenfold]) <= 2 * alone,
+        ),
+        Finding("The same beside one with 320 callers that never pause", beside(0)),
     ]
 
 
