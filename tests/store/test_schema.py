@@ -84,3 +84,21 @@ async def test_without_migrating_a_server_needs_its_schema_or_a_newer_one(
     await empty.execute("INSERT INTO schema_migrations VALUES ('9999_of_a_newer_release.sql')")
     async with serving(settings, migrate=False):
         assert await migrate(empty_database_url) == []
+
+
+async def test_this_release_works_on_tables_that_a_later_one_has_widened(
+    start_gateway, empty_database_url, nango
+):
+    gateway = await start_gateway(empty_database_url)
+    for [table] in await gateway.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        await gateway.sql(f"ALTER TABLE {table} ADD COLUMN later text NOT NULL DEFAULT ''")
+
+    await gateway.onboard()
+    target = {"org_id": "org-1", "integration": "slack_search"}
+    session = await gateway.admin("CreateConnectSession", target=target)
+    nango.consent(session.url)
+    await gateway.admin("ConfirmConnection", org_id="org-1", session_id=session.session_id)
+    assert (await gateway.search()).search_results.results
+    await gateway.admin("Suspend", org_id="org-1")
+    assert (await gateway.search()).error.error == "suspended"
+    assert (await gateway.admin("ListAuditEvents")).events[0].error == "suspended"

@@ -27,7 +27,7 @@ from capgate_server.store.database import Sql
 from capgate_server.store.sessions import Session
 
 _MAX_MATCHES = 5
-_RAN_OUT = "The session ran out before it was confirmed."
+_RAN_OUT = "expired"  # Stored in place of a refusal's words, so it must never change.
 
 
 async def confirm_connection(

@@ -1,7 +1,7 @@
 """The audit's rows: writing, listing and pruning them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -32,6 +32,9 @@ class AuditRow:
     count: int = 1
 
 
+_COLUMNS = ", ".join(column.name for column in fields(AuditRow))
+
+
 def change(operator: str, org_id: str, action: str, /, **particulars: Any) -> AuditRow:
     return AuditRow(
         kind="change", operator=operator, org_id=org_id, action=action, params=particulars
@@ -41,8 +44,9 @@ def change(operator: str, org_id: str, action: str, /, **particulars: Any) -> Au
 async def write(sql: Sql, *rows: AuditRow) -> None:
     """Insert rows. One whose id is there already adds to that row's count."""
     await sql.execute(
-        """
-        INSERT INTO audit SELECT * FROM jsonb_populate_recordset(NULL::audit, $1)
+        f"""
+        INSERT INTO audit ({_COLUMNS})
+        SELECT {_COLUMNS} FROM jsonb_populate_recordset(NULL::audit, $1)
         ON CONFLICT (id) DO UPDATE SET count = audit.count + excluded.count
         """,
         [vars(row) for row in rows],

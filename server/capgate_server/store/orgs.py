@@ -7,6 +7,12 @@ from capgate.v1.orgs_pb2 import Org, Suspension
 from capgate_server.names import slug_key
 from capgate_server.store.database import Database, Sql
 
+_COLUMNS = {
+    "skills": ("org_id", "name", "published", "tools"),
+    "specialists": ("org_id", "id"),
+    "specialist_skills": ("org_id", "specialist_id", "skill"),
+    "bindings": ("org_id", "specialist_id", "tool", "published"),
+}
 _ORGS = """
 SELECT jsonb_build_object(
     'id', o.id, 'slug', o.slug, 'flags', o.flags, 'tool_permissions', o.tool_permissions,
@@ -14,7 +20,10 @@ SELECT jsonb_build_object(
         SELECT jsonb_object_agg(key, jsonb_build_object('values', value))
         FROM jsonb_each(o.tool_settings)
     ),
-    'skills', ARRAY(SELECT to_jsonb(s) - 'org_id' FROM skills s WHERE org_id = o.id ORDER BY name),
+    'skills', ARRAY(
+        SELECT jsonb_build_object('name', name, 'published', published, 'tools', tools)
+        FROM skills WHERE org_id = o.id ORDER BY name
+    ),
     'specialists', ARRAY(
         SELECT jsonb_build_object(
             'id', p.id,
@@ -69,7 +78,9 @@ async def replace(sql: Sql, orgs: Sequence[Org]) -> None:
     """Write these orgs' policies whole. Their connections and suspensions stay."""
     await sql.execute(
         """
-        INSERT INTO orgs SELECT * FROM jsonb_populate_recordset(NULL::orgs, $1)
+        INSERT INTO orgs (id, slug, slug_key, flags, tool_permissions, tool_settings)
+        SELECT id, slug, slug_key, flags, tool_permissions, tool_settings
+        FROM jsonb_populate_recordset(NULL::orgs, $1)
         ON CONFLICT (id) DO UPDATE SET
             slug = excluded.slug, slug_key = excluded.slug_key, flags = excluded.flags,
             tool_permissions = excluded.tool_permissions, tool_settings = excluded.tool_settings
@@ -96,7 +107,7 @@ async def replace(sql: Sql, orgs: Sequence[Org]) -> None:
         "bindings": [(o, s.id, b.tool, b.published) for o, s in specialists for b in s.bindings],
     }
     for table, rows in rows_by_table.items():
-        await sql.copy_records_to_table(table, records=rows)
+        await sql.copy_records_to_table(table, columns=_COLUMNS[table], records=rows)
 
 
 async def delete(sql: Sql, org_id: str) -> None:
@@ -120,7 +131,10 @@ async def suspended_among(sql: Sql, org_ids: Sequence[str]) -> list[str]:
 
 
 async def suspend(sql: Sql, org_id: str, tool: str, reason: str, operator: str) -> bool:
-    query = "INSERT INTO suspensions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true"
+    query = """
+        INSERT INTO suspensions (org_id, tool, reason, operator) VALUES ($1, $2, $3, $4)
+        ON CONFLICT DO NOTHING RETURNING true
+    """
     return bool(await sql.fetchval(query, org_id, tool, reason, operator))
 
 
