@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capgate_server.text import clean, redact, safe
+from capgate_server.text import MAX_READ_CHARS, clean, redact, safe
 
 # Put together here, so that no file holds the shape of a secret.
 FILL = "Fake0" * 8
@@ -147,3 +147,9 @@ def test_an_invisible_character_does_not_shield_a_secret(invisible):
 
 def test_the_cut_leaves_no_part_of_a_secret():
     assert safe(f"key {SECRETS['aws AKIA']} and more", 14) == "key [redacted]"
+
+
+@pytest.mark.parametrize("overhang", range(0, 30, 3))
+def test_the_end_of_what_is_read_never_splits_a_secret(overhang):
+    padding = "\u200b" * (MAX_READ_CHARS - overhang - len("see "))
+    assert safe(f"{padding}see postgres://ada:hunter2-hunter2@db.example/app").strip() == "see"

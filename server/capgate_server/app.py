@@ -14,6 +14,7 @@ from capgate_server.errors import StartupError
 from capgate_server.gateway.audit import Audit
 from capgate_server.gateway.gateway import Gateway
 from capgate_server.gateway.limits import OrgLimits
+from capgate_server.gateway.listing import Lister
 from capgate_server.nango import http
 from capgate_server.nango.management import Management
 from capgate_server.onboarding.discarding import sweep
@@ -107,9 +108,10 @@ async def _listen(
     metrics: Metrics,
 ) -> Server:
     auth = Authenticator(settings)
+    lister = Lister(gateway.registry, gateway.facts, settings.org_max_in_flight, gateway.on_limited)
     tools = Edge(
         tool_service.DESCRIPTOR,
-        tool_service.methods(gateway),
+        tool_service.methods(gateway, lister),
         auth.runner,
         metrics.count_refusal,
         tool_service.MAX_REQUEST_BYTES,

@@ -3,6 +3,8 @@
 import re
 
 REDACTED = "[redacted]"
+MAX_READ_CHARS = 100_000  # Of one text. Slack allows a message 40,000.
+_MAX_WORD_CHARS = 1000
 
 _INVISIBLE = re.compile(
     "["
@@ -59,11 +61,19 @@ def redact(text: str) -> str:
     return text
 
 
+def head(text: str) -> str:
+    """As much as is worth reading. It ends between words, so as not to leave half a secret."""
+    if len(text) <= MAX_READ_CHARS:
+        return text
+    gap = max(text.rfind(" ", 0, MAX_READ_CHARS), text.rfind("\n", 0, MAX_READ_CHARS))
+    return text[: max(gap, MAX_READ_CHARS - _MAX_WORD_CHARS)]
+
+
 def safe(text: str, limit: int | None = None) -> str:
     """Clean, redact, then cut: in any other order a part of a secret could survive."""
     if _BRIEF_NAME.fullmatch(text):
         return text[:limit]
-    return redact(clean(text))[:limit]
+    return redact(clean(head(text)))[:limit]
 
 
 def _without_secret(match: re.Match[str]) -> str:

@@ -4,6 +4,8 @@ import asyncio
 import random
 from collections import Counter
 
+import asyncpg
+import grpc
 import jsonschema_rs
 import pytest
 from google.protobuf.json_format import MessageToDict
@@ -110,3 +112,18 @@ async def test_listing_and_executing_agree_on_random_orgs(start_gateway):
 
     await asyncio.gather(*(check(*caller) for caller in callers))
     assert set(seen) == {"invalid_params", *(gate.error for gate in GATES)}
+
+
+async def test_an_orgs_listings_in_flight_are_limited_apart_from_its_calls(gateway, start_gateway):
+    replica = await start_gateway(org_max_in_flight=1, database_timeout_seconds=30)
+    locker = await asyncpg.connect(gateway.database_url)
+    await locker.execute("BEGIN; LOCK orgs")
+    listings = [asyncio.ensure_future(replica.list_tools()) for _ in range(2)]
+    [refused], [waiting] = await asyncio.wait(listings, return_when=asyncio.FIRST_COMPLETED)
+    search = asyncio.ensure_future(replica.search())
+    await locker.close()
+
+    assert refused.exception().code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert (await waiting)[0].name == "slack_search"
+    assert (await search).search_results.results
+    assert await replica.list_tools()

@@ -20,7 +20,7 @@ async def main():
         await fail()
     except ValueError:
         structlog.get_logger().exception("ours")
-        logging.getLogger("a.library").exception("theirs")
+        logging.getLogger("a_library").exception("theirs")
     asyncio.create_task(fail())
     await asyncio.sleep(0.01)
 

@@ -1,5 +1,3 @@
-from dataclasses import fields
-
 import pytest
 from google.protobuf.json_format import MessageToDict
 from hypothesis import given
@@ -12,7 +10,7 @@ from capgate_server.tools.release import release, tool_error
 
 KEY = "AKIA" + "FAKE" * 4
 DIRTY, SAFE = f"\u202e{KEY} \ud800", "[redacted] \ufffd"
-FIELDS = [field.name for field in fields(Post) if field.name != "ref"]
+FIELDS = [name for name in Post._fields if name != "ref"]
 
 
 def post(**values):

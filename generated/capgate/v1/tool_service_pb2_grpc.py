@@ -40,8 +40,8 @@ class ToolServiceStub:
     - UNAUTHENTICATED: the credential is missing, wrong or expired;
     - PERMISSION_DENIED: the metadata names two identities;
     - INVALID_ARGUMENT: the request is not a valid protobuf message;
-    - RESOURCE_EXHAUSTED: the request is over 64 KiB, its metadata is over 16 KiB, or this replica
-    is full;
+    - RESOURCE_EXHAUSTED: the request is over 64 KiB, its metadata is over 16 KiB, this replica
+    is full, or the org has too many ListTools under way;
     - UNAVAILABLE: the token's signing keys or, for ListTools, the database cannot be reached.
     """
 
@@ -78,8 +78,8 @@ class ToolServiceServicer:
     - UNAUTHENTICATED: the credential is missing, wrong or expired;
     - PERMISSION_DENIED: the metadata names two identities;
     - INVALID_ARGUMENT: the request is not a valid protobuf message;
-    - RESOURCE_EXHAUSTED: the request is over 64 KiB, its metadata is over 16 KiB, or this replica
-    is full;
+    - RESOURCE_EXHAUSTED: the request is over 64 KiB, its metadata is over 16 KiB, this replica
+    is full, or the org has too many ListTools under way;
     - UNAVAILABLE: the token's signing keys or, for ListTools, the database cannot be reached.
     """
 
@@ -134,8 +134,8 @@ class ToolService:
     - UNAUTHENTICATED: the credential is missing, wrong or expired;
     - PERMISSION_DENIED: the metadata names two identities;
     - INVALID_ARGUMENT: the request is not a valid protobuf message;
-    - RESOURCE_EXHAUSTED: the request is over 64 KiB, its metadata is over 16 KiB, or this replica
-    is full;
+    - RESOURCE_EXHAUSTED: the request is over 64 KiB, its metadata is over 16 KiB, this replica
+    is full, or the org has too many ListTools under way;
     - UNAVAILABLE: the token's signing keys or, for ListTools, the database cannot be reached.
     """
 

@@ -7,7 +7,7 @@ from grpc import StatusCode
 from capgate.v1 import admin_service_pb2 as api
 from capgate_server.errors import Refusal
 from capgate_server.gateway.caller import Caller, parse_allowed_tools
-from capgate_server.gateway.gates import GATES, closed_gates
+from capgate_server.gateway.gates import GATES, closed_gates, question_about
 from capgate_server.names import flag_name
 from capgate_server.operation import Operation, check_ids, unknown
 from capgate_server.store import access, orgs
@@ -26,10 +26,7 @@ async def explain(op: Operation, request: api.ExplainRequest) -> api.ExplainResp
         raise Refusal(StatusCode.INVALID_ARGUMENT, f"allowed_tools {error}.") from None
 
     caller = Caller(request.org_id, request.specialist_id, "explain", allowed)
-    question = access.Question(
-        caller.org_id, caller.specialist_id, tool.name, tool.integration.name
-    )
-    [facts] = await access.look_up(op.database, [question])
+    [facts] = await access.look_up(op.database, [question_about(caller, tool)])
     closed = closed_gates(facts, caller, tool.name, action)
 
     org = quote(caller.org_id)

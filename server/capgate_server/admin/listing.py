@@ -34,7 +34,7 @@ async def get_catalog(op: Operation, _: api.GetCatalogRequest) -> api.GetCatalog
     return api.GetCatalogResponse(
         entries=[
             api.CatalogEntry(
-                tool=describe(tool, tool.actions),
+                tool=describe(tool),
                 integration=tool.integration.name,
                 scopes=tool.scopes({}),
                 settings=[api.Setting(name=s.name, choices=s.choices) for s in tool.settings],

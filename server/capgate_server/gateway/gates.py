@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from capgate.v1 import errors_pb2 as codes
 from capgate_server.errors import Failure
 from capgate_server.gateway.caller import Caller
-from capgate_server.store.access import Facts
+from capgate_server.store.access import Facts, Question
+from capgate_server.tools.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,10 @@ GATES = (
         code=codes.ERROR_CODE_NOT_CONNECTED,
     ),
 )
+
+
+def question_about(caller: Caller, tool: Tool) -> Question:
+    return Question(caller.org_id, caller.specialist_id, tool.name, tool.integration.name)
 
 
 def closed_gates(facts: Facts, caller: Caller, tool: str, action: str) -> list[Gate]:

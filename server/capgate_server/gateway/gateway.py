@@ -1,4 +1,4 @@
-"""Executes and lists tools for an authenticated caller."""
+"""Executes a tool for an authenticated caller."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,18 +11,17 @@ from capgate.v1 import errors_pb2 as codes
 from capgate.v1 import tool_service_pb2 as api
 from capgate_server.errors import Failure
 from capgate_server.gateway.audit import Audit
-from capgate_server.gateway.call import Call, Deadlines
-from capgate_server.gateway.caller import Caller
+from capgate_server.gateway.call import Call
 from capgate_server.gateway.connection_health import unless_marked, watching
-from capgate_server.gateway.gates import closed_gates
+from capgate_server.gateway.gates import closed_gates, question_about
 from capgate_server.gateway.limits import OrgLimits
 from capgate_server.nango import proxy
 from capgate_server.nango.http import NangoHttp
+from capgate_server.nango.room import Claim
 from capgate_server.store.access import Facts, Question
 from capgate_server.store.batching import Batcher
 from capgate_server.store.connections import Connection
 from capgate_server.store.database import Database, DatabaseError
-from capgate_server.tools.describing import describe
 from capgate_server.tools.provider import Provider
 from capgate_server.tools.registry import Registry
 from capgate_server.tools.release import release, tool_error
@@ -60,19 +59,6 @@ class Gateway:
             self.limits.leave(org_id)
             self.on_finished(call)
 
-    async def list_tools(self, caller: Caller, deadlines: Deadlines) -> api.ListToolsResponse:
-        tools = self.registry.values()
-        listing = api.ListToolsResponse()
-        answers = await self.facts.ask([_question(caller, t) for t in tools], deadlines.reply)
-        for tool, facts in zip(tools, answers, strict=True):
-            allowed = [
-                a for a in tool.actions if not closed_gates(facts, caller, tool.name, a.name)
-            ]
-            if allowed and facts.connection:
-                listing.tools.append(describe(tool, allowed))
-                listing.tools[-1].connection_state = facts.connection.state
-        return listing
-
     async def _audited(self, call: Call) -> api.ExecuteToolResponse:
         try:
             response = await self._run(call)
@@ -94,29 +80,28 @@ class Gateway:
         tool, action = self._find(call.request.tool, call.request.action)
         call.params = action.parameters.declared_in(call.request.params)
 
-        [facts] = await self.facts.ask([_question(caller, tool)], call.deadlines.work)
+        [facts] = await self.facts.ask([question_about(caller, tool)], call.deadlines.work)
         if closed := closed_gates(facts, caller, tool.name, action.name):
             raise closed[0].failure()
         connection = facts.connection
         assert connection is not None  # The last gate.
 
-        invocation = Invocation(
-            params=action.parameters.read(call.params),
-            provider=self._provider(call, tool, connection),
-            seal=self.sealer.bound_to(caller.org_id, caller.specialist_id, connection.generation),
-            settings=facts.tool_settings,
-            workspace_url=connection.workspace.url,
-            metadata={key: call.metadata[key] for key in tool.metadata if key in call.metadata},
-        )
-        async with watching(self.database, connection, invocation.provider, call.deadlines.reply):
-            draft = await action.run(invocation)
-
-        response, call.returned = release(draft)
+        params = action.parameters.read(call.params)
+        seal = self.sealer.bound_to(caller.org_id, caller.specialist_id, connection.generation)
+        metadata = {key: call.metadata[key] for key in tool.metadata if key in call.metadata}
+        with self.nango.room.claim(caller.org_id) as claim:
+            provider = self._provider(call, tool, connection, claim)
+            invocation = Invocation(
+                params, provider, seal, facts.tool_settings, connection.workspace.url, metadata
+            )
+            async with watching(self.database, connection, provider, call.deadlines.reply):
+                draft = await action.run(invocation)
+            response, call.returned = release(draft)
         response.call_id = call.id
         return response
 
-    def _provider(self, call: Call, tool: Tool, connection: Connection) -> Provider:
-        send = proxy.bind(self.nango, *connection.nango_id)
+    def _provider(self, call: Call, tool: Tool, connection: Connection, claim: Claim) -> Provider:
+        send = proxy.bind(self.nango, *connection.nango_id, claim)
         send = unless_marked(self.database, connection, send, call.deadlines.work)
         deadline = min(call.deadlines.work, monotonic() + self.upstream_timeout)
         provider = Provider(tool.name, send, deadline, connection.holds)
@@ -131,10 +116,6 @@ class Gateway:
             hint = f"Use one of this tool's actions: {', '.join(a.name for a in tool.actions)}."
             raise Failure(codes.ERROR_CODE_UNKNOWN_TOOL, "unknown_action", hint)
         return tool, action
-
-
-def _question(caller: Caller, tool: Tool) -> Question:
-    return Question(caller.org_id, caller.specialist_id, tool.name, tool.integration.name)
 
 
 def _failed(call_id: str, failure: Failure) -> api.ExecuteToolResponse:

@@ -4,12 +4,11 @@ import asyncio
 import json
 import ssl
 import zlib
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
 from time import monotonic
 from typing import Any, cast
 from urllib.parse import quote
-from weakref import WeakValueDictionary
 
 import aiohttp
 import httpx
@@ -17,16 +16,14 @@ from httpx_aiohttp import AiohttpTransport
 
 from capgate_server.errors import StartupError
 from capgate_server.nango.outcomes import Cause, Fault, Reply
+from capgate_server.nango.room import Claim, Room
 from capgate_server.settings import NangoSettings
 
 MAX_REPLY_BYTES = 8 * 1024 * 1024
-_TOO_LARGE = f"The reply is over {MAX_REPLY_BYTES >> 20} MiB"
-_MAX_PARTS = 400_000  # Objects and lists. Each takes two bytes to send, and up to 200 to hold.
-# Only a few replies at a time may grow past this size, which bounds the memory that they hold.
-# Each connection gets one of those places at most, so one org's slow provider cannot take them all.
-_LARGE_REPLY_BYTES = 256 * 1024
-_LARGE_REPLIES = 8
-_ROUTING = ("Provider-Config-Key", "Connection-Id")
+_INFLATE_STEP_BYTES = 128 * 1024
+# Each of these takes two bytes to send, and up to 200 to hold.
+_MAX_CONTAINERS = 400_000
+_MAX_VALUES = 1_000_000
 _KEEP_ALIVE_SECONDS = 30  # Nango closes an idle connection after 61.
 
 
@@ -55,8 +52,7 @@ class NangoHttp:
             "Accept-Encoding": "gzip",
         }
         self._transport = transport
-        self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)
-        self._large_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self.room = Room()
 
     async def send(
         self,
@@ -65,57 +61,69 @@ class NangoHttp:
         deadline: float,
         headers: Mapping[str, str] | None = None,
         body: Any = None,
+        claim: Claim | None = None,
     ) -> Reply:
-        """Send to `target`, which is already encoded. `deadline` is on the monotonic clock."""
+        """Send to `target`, which is already encoded. `deadline` is on the monotonic clock.
+
+        A caller that goes on to work on the reply passes its own claim, and keeps it until done.
+        """
         if self._url is None:
             raise Fault(Cause.UNSET, "NANGO_SERVER_URL or NANGO_SECRET_KEY is not set")
         headers = {**(headers or {}), **self._headers}
         request = httpx.Request(method, self._url + target, headers=headers, json=body)
         try:
-            async with asyncio.timeout(deadline - monotonic()):
-                response = await self._transport.handle_async_request(request)
-                try:
-                    content = await self._read(response, tuple(map(headers.get, _ROUTING)))
-                finally:
-                    await response.aclose()
+            with nullcontext(claim) if claim else self.room.claim(None) as held:
+                async with asyncio.timeout(deadline - monotonic()):
+                    response = await self._transport.handle_async_request(request)
+                    try:
+                        content = await _read(response, held)
+                    finally:
+                        await response.aclose()
         except TimeoutError:
             raise Fault(Cause.UNAVAILABLE, "Nango did not answer in time") from None
         except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             raise Fault(Cause.UNAVAILABLE, "The connection to Nango failed") from None
-        if content and response.headers.get("content-encoding", "").lower() == "gzip":
-            content = _gunzip(content)
         return Reply(response.status_code, _parse(content), response.headers)
 
-    async def _read(self, response: httpx.Response, connection: object) -> bytes:
-        chunks: list[bytes] = []
-        size = 0
-        async with AsyncExitStack() as held:
-            held.callback(chunks.clear)  # A traceback would keep them until the collector runs.
-            async for chunk in cast(httpx.AsyncByteStream, response.stream):
-                if size <= _LARGE_REPLY_BYTES < size + len(chunk):
-                    turn = self._large_turns.setdefault(connection, asyncio.Lock())
-                    await held.enter_async_context(turn)
-                    await held.enter_async_context(self._large_replies)
-                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                    raise Fault(Cause.UNAVAILABLE, _TOO_LARGE)
-                chunks.append(chunk)
-            return b"".join(chunks)
+
+async def _read(response: httpx.Response, claim: Claim) -> bytes:
+    content = await _gather(cast(httpx.AsyncByteStream, response.stream), claim)
+    if content and response.headers.get("content-encoding", "").lower() == "gzip":
+        return await _gather(_gunzip(content), claim)
+    return content
 
 
-def _gunzip(packed: bytes) -> bytes:
-    """A few kilobytes can stand for many megabytes, so inflating stops at the limit."""
+async def _gather(stream: AsyncIterable[bytes], claim: Claim) -> bytes:
+    chunks: list[bytes] = []
+    size = 0
+    try:
+        async for chunk in stream:
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise Fault(Cause.UNAVAILABLE, f"The reply is over {MAX_REPLY_BYTES >> 20} MiB")
+            await claim.grow_to(size)
+            chunks.append(chunk)
+        return b"".join(chunks)
+    finally:
+        chunks.clear()  # A traceback would keep them until the collector runs.
+
+
+async def _gunzip(packed: bytes) -> AsyncIterator[bytes]:
+    """Inflate in small steps, since a few kilobytes can stand for many megabytes."""
     inflater = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
     with suppress(zlib.error):
-        if len(content := inflater.decompress(packed, MAX_REPLY_BYTES + 1)) > MAX_REPLY_BYTES:
-            del content
-            raise Fault(Cause.UNAVAILABLE, _TOO_LARGE)
+        while step := inflater.decompress(packed, _INFLATE_STEP_BYTES):
+            yield step
+            packed = inflater.unconsumed_tail
         if inflater.eof and not inflater.unused_data:
-            return content
+            return
     raise Fault(Cause.UNAVAILABLE, "Nango's reply is not valid gzip")
 
 
 def _parse(content: bytes) -> Any:
-    if len(content) > _MAX_PARTS and content.count(b"{") + content.count(b"[") > _MAX_PARTS:
+    if len(content) > _MAX_CONTAINERS and (
+        content.count(b"{") + content.count(b"[") > _MAX_CONTAINERS
+        or content.count(b",") > _MAX_VALUES
+    ):
         raise Fault(Cause.UNAVAILABLE, "The reply has too many parts")
     try:
         return json.loads(content)

@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from capgate_server.errors import Refusal
 from capgate_server.nango.http import connect
-from capgate_server.nango.management import as_refusal
+from capgate_server.nango.management import as_refusal, no_integration
 from capgate_server.nango.outcomes import Cause, Fault, raise_nango_error
 from capgate_server.settings import NangoSettings
 
@@ -42,8 +42,7 @@ async def _post(settings: NangoSettings, body: dict[str, Any]) -> None:
     # The reply echoes the token, so nothing of it is passed on.
     raise_nango_error(reply, "API")
     if reply.error.get("code") == "not_found":
-        key = body["provider_config_key"]
-        raise Fault(Cause.INTEGRATION_MISSING, f'Nango has no integration "{key}"')
+        raise no_integration(body["provider_config_key"])
     if reply.error.get("code") == "invalid_body":
         raise Refusal(
             StatusCode.FAILED_PRECONDITION,

@@ -78,7 +78,7 @@ class Management:
     async def provider_of(self, key: str) -> str:
         reply = await self._send("GET", f"/integrations/{encode(key)}")
         if reply.error.get("code") == "not_found":
-            raise _no_integration(key)
+            raise no_integration(key)
         return _read(reply, _Integration).provider
 
     async def consent_link(
@@ -136,7 +136,7 @@ class Management:
         return reply
 
 
-def _no_integration(key: str) -> Fault:
+def no_integration(key: str) -> Fault:
     return Fault(Cause.INTEGRATION_MISSING, f'Nango has no integration "{key}"')
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Literal
 
 from capgate_server.nango.http import NangoHttp, encode, query_string
 from capgate_server.nango.outcomes import Cause, Fault, Reply, raise_nango_error
+from capgate_server.nango.room import Claim
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,29 +52,30 @@ _ACTION_ERRORS = {
 }
 
 
-def bind(http: NangoHttp, nango_integration: str, connection_id: str) -> Send:
+def bind(
+    http: NangoHttp, nango_integration: str, connection_id: str, claim: Claim | None = None
+) -> Send:
     """A function that can reach this connection and no other."""
     routing = {"Provider-Config-Key": nango_integration, "Connection-Id": connection_id}
-    return partial(_send, http, routing)
+
+    async def send(request: Request, deadline: float) -> Reply:
+        if isinstance(request, ActionRequest):
+            body = {"action_name": request.endpoint, "input": request.input}
+            return _action_reply(
+                await http.send("POST", "/action/trigger", deadline, routing, body, claim)
+            )
+        forwarded = {f"Nango-Proxy-{name}": value for name, value in request.headers.items()}
+        headers = {**forwarded, **routing, "Retries": "0"}
+        reply = await http.send(
+            request.method, request.target, deadline, headers, request.body, claim
+        )
+        raise_nango_error(reply, "proxy")
+        return reply
+
+    return send
 
 
-async def _send(
-    http: NangoHttp, routing: dict[str, str], request: Request, deadline: float
-) -> Reply:
-    if isinstance(request, ActionRequest):
-        return await _trigger(http, routing, request, deadline)
-    forwarded = {f"Nango-Proxy-{name}": value for name, value in request.headers.items()}
-    headers = {**forwarded, **routing, "Retries": "0"}
-    reply = await http.send(request.method, request.target, deadline, headers, request.body)
-    raise_nango_error(reply, "proxy")
-    return reply
-
-
-async def _trigger(
-    http: NangoHttp, routing: dict[str, str], request: ActionRequest, deadline: float
-) -> Reply:
-    body = {"action_name": request.endpoint, "input": request.input}
-    reply = await http.send("POST", "/action/trigger", deadline, routing, body)
+def _action_reply(reply: Reply) -> Reply:
     if reply.status == 200:
         return reply
     raise_nango_error(reply, "action")

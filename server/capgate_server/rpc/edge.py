@@ -3,8 +3,10 @@
 Handlers are made from the service's descriptor, so no RPC can be served without authentication.
 """
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -24,6 +26,7 @@ from capgate_server.rpc.auth import Metadata, read_metadata
 from capgate_server.store.database import DatabaseError
 from capgate_server.text import safe
 
+READ_SECONDS = 30
 # Clients refuse a status of more than 8 KB at random.
 _MAX_MESSAGE_BYTES = 700
 _MAX_VIOLATION_BYTES = 2500
@@ -64,7 +67,10 @@ class Edge(Generic[Who]):
         serve = self.methods[method.name]
 
         async def handle(_messages: Any, rpc: Any) -> bytes:
-            raw = await rpc.read()
+            raw = grpc.aio.EOF
+            with suppress(TimeoutError):  # Or a call that sends nothing would stay for ever.
+                async with asyncio.timeout(READ_SECONDS):
+                    raw = await rpc.read()
             self.in_flight += 1
             try:
                 request, context = await self._admit(request_type, raw, rpc)

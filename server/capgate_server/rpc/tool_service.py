@@ -4,13 +4,14 @@ from capgate.v1 import tool_service_pb2 as api
 from capgate_server.gateway.call import Call, Deadlines
 from capgate_server.gateway.caller import Caller
 from capgate_server.gateway.gateway import Gateway
+from capgate_server.gateway.listing import Lister
 from capgate_server.rpc.edge import Context, Methods
 
 DESCRIPTOR = api.DESCRIPTOR.services_by_name["ToolService"]
 MAX_REQUEST_BYTES = 64 * 1024
 
 
-def methods(gateway: Gateway) -> Methods[Caller]:
+def methods(gateway: Gateway, lister: Lister) -> Methods[Caller]:
     async def execute_tool(
         request: api.ExecuteToolRequest, context: Context[Caller]
     ) -> api.ExecuteToolResponse:
@@ -20,6 +21,6 @@ def methods(gateway: Gateway) -> Methods[Caller]:
     async def list_tools(
         _: api.ListToolsRequest, context: Context[Caller]
     ) -> api.ListToolsResponse:
-        return await gateway.list_tools(context.who, Deadlines.within(context.seconds_left))
+        return await lister.list_tools(context.who, Deadlines.within(context.seconds_left).reply)
 
     return {"ExecuteTool": execute_tool, "ListTools": list_tools}

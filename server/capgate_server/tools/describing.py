@@ -1,13 +1,12 @@
 """Describes a tool to its callers."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from capgate.v1 import tool_service_pb2 as api
 from capgate_server.tools.release import RESULT_TYPES
-from capgate_server.tools.tool import Action, Tool
+from capgate_server.tools.tool import Tool
 
 _SCALARS = {
     FieldDescriptor.TYPE_STRING: "string",
@@ -20,7 +19,7 @@ _WELL_KNOWN = {
 }
 
 
-def describe(tool: Tool, actions: Iterable[Action]) -> api.Tool:
+def describe(tool: Tool) -> api.Tool:
     return api.Tool(
         name=tool.name,
         description=tool.description,
@@ -33,7 +32,7 @@ def describe(tool: Tool, actions: Iterable[Action]) -> api.Tool:
                 "output_schema": _schema_of(RESULT_TYPES[action.returns]),
                 "read_only": action.read_only,
             }  # type: ignore[misc]
-            for action in actions
+            for action in tool.actions
         ],
     )
 

@@ -13,7 +13,7 @@ from capgate.v1.errors_pb2 import ToolError
 from capgate.v1.results_pb2 import Message, Records, SearchResults, Thread
 from capgate.v1.tool_service_pb2 import ExecuteToolResponse
 from capgate_server.errors import Failure
-from capgate_server.text import safe
+from capgate_server.text import MAX_READ_CHARS, safe
 from capgate_server.tools.drafts import Conversation, Draft, Hits, Post, Rows
 
 MAX_MESSAGES = 20
@@ -102,6 +102,7 @@ class Trimmer:
         return kept
 
     def _text(self, text: str, limit: int) -> str:
+        self.cut |= len(text) > MAX_READ_CHARS
         text = safe(text)
         self.cut |= len(text) > limit
         self.budget -= min(len(text), limit)
@@ -114,7 +115,7 @@ def _add(messages: Any, posts: Sequence[Post], limit: int, words: Sequence[str])
         text = safe(post.text)
         message: Message = messages.add(
             text=text if len(text) <= limit else _excerpt(text, limit, words),
-            truncated=len(text) > limit,
+            truncated=len(text) > limit or len(post.text) > MAX_READ_CHARS,
             channel=safe(post.channel, MAX_NAME_CHARS),
             channel_id=safe(post.channel_id, MAX_NAME_CHARS),
             user=safe(post.user, MAX_NAME_CHARS),

@@ -1,5 +1,6 @@
 """Makes a tool out of its declaration."""
 
+import asyncio
 from functools import partial
 
 from capgate.v1 import errors_pb2 as codes
@@ -47,7 +48,8 @@ async def _run(action: ActionSpec, call: Invocation) -> Rows:
     else:
         request = ActionRequest(str(action.nango_action), call.params)
     reply = await successful_reply(call.provider, request)
-    return read_rows(action.result, reply.body, call.provider.unavailable)
+    # A filter over a long list can take seconds.
+    return await asyncio.to_thread(read_rows, action.result, reply.body, call.provider.unavailable)
 
 
 async def _check(check: CheckSpec, provider: Provider, _: OrgSettings) -> None:

@@ -35,7 +35,7 @@ def preview(path: Path, reply: Path | None) -> Preview:
     if reply:
         body = _read_json(reply)
         results = {action.name: _result(spec.name, action.result, body) for action in spec.actions}
-    return Preview(describe(tool, tool.actions), results)
+    return Preview(describe(tool), results)
 
 
 def _result(tool: str, spec: ResultSpec, body: Any) -> Records | ToolError:

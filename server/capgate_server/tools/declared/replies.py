@@ -24,6 +24,8 @@ async def successful_reply(provider: Provider, request: Request) -> Reply:
     if 200 <= reply.status < 300:
         return reply
     detail = f"The provider answered HTTP {reply.status}"
+    if reply.status == 401 and "html" in reply.headers.get("content-type", ""):
+        raise provider.unavailable("Nango proxy HTTP 401")  # A login page in front of Nango.
     if reply.status == 401:
         code = codes.ERROR_CODE_RECONNECT_REQUIRED
         raise Failure(code, "provider_unauthorized", RECONNECT_HINT, detail, breaks_connection=True)

@@ -66,7 +66,9 @@ _SCOPES = {
     "conversations.history": "channels:history",
     "conversations.replies": "channels:history",
 }
-_SCOPE_LIST = re.compile(r"[a-z_.:,]{1,200}")
+_SCOPE_LIST = re.compile(
+    r"(,?[a-z]{2,10}:(read|history)(\.[a-z]{2,8})?){1,4}"
+)  # It goes in a hint.
 _MAX_CURSOR_CHARS = 1000
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from capgate_server.text import head
 from capgate_server.tools.slack.fields import Json, object_at, text_at
 
 _TAG = re.compile(r"<([^<>|\s]++)(?:\|([^<>]*+))?>|<(!date\^[^<>|]*+)(?:\|([^<>]*+))?>")
@@ -49,6 +50,7 @@ class Markup:
     names_left: int = _MAX_NAMES
 
     def render(self, text: str) -> str:
+        text = head(text)
         return unescape(_TAG.sub(self._tag, text) if "<" in text else text)
 
     def mention(self, sign: str, target: str, label: str = "") -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from capgate_server.text import head
 from capgate_server.tools.slack.blocks import render_block
 from capgate_server.tools.slack.fields import Json, object_at, objects_at, text_at
 from capgate_server.tools.slack.markup import Markup
@@ -72,7 +73,7 @@ def _unsaid(parts: Iterable[str], said: str) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(_STYLE.sub("", text.lower()))
+    return _WORD.findall(_STYLE.sub("", head(text).lower()))
 
 
 def _phrase(text: str) -> str:
