@@ -1,5 +1,6 @@
 """A running gateway as tests see it, and the orgs that they start from."""
 
+import asyncio
 import os
 from contextlib import asynccontextmanager
 
@@ -145,3 +146,9 @@ async def in_process(database_url, nango, **overrides):
             yield gateway
         finally:
             await gateway.close()
+
+
+def completed(coroutine):
+    """For a property test, which cannot be async. It leaves the tests' own loop alone."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(coroutine)

@@ -104,7 +104,7 @@ def test_nulls_tags_aliases_and_merges(text, value):
         ("a: *b", "f:1:4: no anchor &b comes before this alias"),
         ("a: &a [*a]", "f:1:8: no anchor &a comes before this alias"),
         ("a: {{query}}", "f:1:5: a key must be text"),
-        ("a:\n\tb: 1", "f:2:1: found character that cannot start any token"),
+        ("a:\n\tb: 1", "f:2:1: unexpected character; indent with spaces"),
         (b"a: caf\xe9\n", "f: incomplete UTF-8 octet sequence at byte 6; save the file as UTF-8"),
         ("a: b".encode("utf-16-le"), "f: control characters are not allowed at byte 1"),
         ("a: !%C0%80 b", "f: a !tag has %-escapes that are not UTF-8"),

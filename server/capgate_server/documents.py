@@ -21,6 +21,7 @@ MAX_VALUES = 1_000_000
 _NULL = re.compile(r"|~|null|Null|NULL")
 _LITERAL = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d{1,2})?", re.IGNORECASE)
 _JSON_ESCAPE = re.compile(rb"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\.", re.IGNORECASE)
+_NO_TOKEN = "found character that cannot start any token while scanning for the next token"
 _PLAINER = {
     "extra_forbidden": "unknown key",
     "missing": "is required",
@@ -97,6 +98,7 @@ def parse_document(content: bytes, name: str, *, literals: bool = False) -> Docu
         return Document(name, builder.document(), builder.places)
     except yaml.MarkedYAMLError as error:
         cause = " ".join(filter(None, [error.problem, error.context]))
+        cause = cause.replace(_NO_TOKEN, "unexpected character; indent with spaces, not tabs")
         place = _place(error.problem_mark)
         raise DocumentError(_line(name, place, cause + _excerpt(content, place))) from None
     except yaml.reader.ReaderError as error:

@@ -21,6 +21,7 @@ _JOINER = "[\u180b-\u180d\u180f\u200c\u200d\ufe00-\ufe0f]"
 _NOT_ASCII = r"[^\x00-\x7f]"
 _JOINER_RUN = re.compile(f"(?<!{_NOT_ASCII}){_JOINER}++(?!{_NOT_ASCII})|({_JOINER}{{2}}){_JOINER}+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SUSPECT = re.compile(f"{_INVISIBLE.pattern.removesuffix('+')}|{_JOINER}|{_SURROGATE.pattern}")
 
 # Most fields are ids and names, with too few or too plain characters to hold any of the secrets.
 _BRIEF_NAME = re.compile(r"[\w .-]{0,14}|[\d.]*", re.ASCII)
@@ -50,6 +51,8 @@ def clean(text: str) -> str:
     """Remove what a person cannot see but a model or a terminal obeys, and mend surrogates."""
     if text.isascii():
         return text if text.isprintable() else _INVISIBLE.sub("", text)
+    if not _SUSPECT.search(text):
+        return text
     return _SURROGATE.sub("\ufffd", _JOINER_RUN.sub(r"\1", _INVISIBLE.sub("", text)))
 
 

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from capgate_server.sandbox import Reply
 from tests.admin.expecting import refusal
 from tests.harness import bearer, org, token
 
@@ -98,3 +99,16 @@ async def test_a_question_that_makes_no_sense_is_refused(gateway):
         ({"specialist_id": "a b"}, "INVALID_ARGUMENT", "specialist_id should have 1 to 128"),
     ]:
         assert cause in await refusal(status, gateway.admin("Explain", **CALL | fields))
+
+
+async def test_a_hold_and_a_scope_never_asked_for_are_warnings(gateway, nango):
+    assert not (await gateway.admin("Explain", **CALL)).warnings
+    nango.script(Reply({}, 429, {"Retry-After": "600"}))
+    await gateway.search()
+    await gateway.sql("UPDATE connections SET scopes = '{search:read}'")
+
+    hold, scopes = (await gateway.admin("Explain", **CALL | {"tool": "slack_thread"})).warnings
+
+    assert "calls to search.messages are held" in hold
+    assert "channels:history" in scopes
+    assert scopes.endswith("capgate connect org-1 slack_search")

@@ -88,3 +88,13 @@ async def test_a_connection_can_be_removed_after_its_tools_file_has(gateway, ope
     assert (await diagnosis(gateway)).remedy == "capgate connection remove org-1 wiki"
     await operator.remove(integration="wiki")
     assert operator.in_nango() == ["acme-slack-search"]
+
+
+@pytest.mark.parametrize("key", ["slack", "slack_search"])
+async def test_it_cannot_borrow_a_built_in_integration(with_wiki, key):
+    gateway = await with_wiki(TOOL)
+    target = {"org_id": "org-1", "integration": "wiki", "nango_integration": key}
+    for method in ("AttachConnection", "CreateConnectSession", "CreateImportSession"):
+        assert "bypass" in await refusal(
+            "FAILED_PRECONDITION", gateway.admin(method, target=target)
+        )

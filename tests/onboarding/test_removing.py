@@ -65,6 +65,12 @@ async def test_deleting_an_org_deletes_its_connections_and_keeps_its_audit(gatew
     assert len(await audited(gateway, "suspend")) == 1
 
 
+async def test_deleting_an_org_deletes_what_its_unconfirmed_links_made(gateway, operator):
+    gateway.nango.consent((await operator.link()).url)
+    assert not (await gateway.admin("DeleteOrg", org_id="org-1")).warnings
+    assert operator.in_nango() == []
+
+
 async def test_a_later_org_with_the_same_id_inherits_nothing(gateway, operator):
     session = await operator.link()
     await gateway.admin("DeleteOrg", org_id="org-1")

@@ -7,6 +7,7 @@ from capgate.v1.errors_pb2 import ERROR_CODE_PROVIDER_ERROR
 from capgate_server.errors import Failure
 from capgate_server.tools.drafts import Conversation, Hits, Post, Rows
 from capgate_server.tools.release import release, tool_error
+from tests.harness import completed
 
 KEY = "AKIA" + "FAKE" * 4
 DIRTY, SAFE = f"\u202e{KEY} \ud800", "[redacted] \ufffd"
@@ -18,12 +19,14 @@ def post(**values):
 
 
 def released(words=(), **values):
-    response, _ = release(Hits(posts=[post(**values)], total=1, words=words))
+    response, _ = completed(release(Hits(posts=[post(**values)], total=1, words=words)))
     return response.search_results.results[0]
 
 
 def records(*rows, max_records=20, max_chars=500):
-    response, _ = release(Rows(rows=rows, total=9, max_records=max_records, max_chars=max_chars))
+    response, _ = completed(
+        release(Rows(rows=rows, total=9, max_records=max_records, max_chars=max_chars))
+    )
     return [MessageToDict(row) for row in response.records.records], response.records.truncated
 
 
@@ -93,12 +96,14 @@ def test_the_time_is_exact_or_absent(ts, time):
 
 @pytest.mark.parametrize(("total", "shown"), [(-1, 0), (7, 7), (10**30, 2**31 - 1)])
 def test_a_total_is_kept_in_range(total, shown):
-    assert release(Hits(posts=[], total=total, words=()))[0].search_results.total == shown
+    assert (
+        completed(release(Hits(posts=[], total=total, words=())))[0].search_results.total == shown
+    )
 
 
 def test_a_thread_has_wider_bounds_and_the_audit_gets_its_ids():
     posts = [post(text="x" * 4001, channel_id="C1", ts=f"{n}.0") for n in range(30)]
-    response, ids = release(Conversation(posts=posts, next_page_token=""))
+    response, ids = completed(release(Conversation(posts=posts, next_page_token="")))
     assert response.untrusted
     assert [(m.text, m.truncated) for m in response.thread.messages] == [("x" * 4000, True)] * 20
     assert ids == [f"C1/{n}.0" for n in range(20)]

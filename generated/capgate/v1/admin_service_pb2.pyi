@@ -1015,21 +1015,27 @@ class ExplainResponse(_message.Message):
 
     ALLOWED_FIELD_NUMBER: _builtins.int
     GATES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     allowed: _builtins.bool
     """Whether every gate is open."""
     @_builtins.property
     def gates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gate]:
         """In the order in which they are checked. A call reports the first closed one."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What may fail the call even so: a rate limit being waited out, or a scope never asked for."""
+
     def __init__(
         self,
         *,
         allowed: _builtins.bool = ...,
         gates: _abc.Iterable[Global___Gate] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "gates", b"gates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "gates", b"gates", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,6 @@ from shlex import quote
 
 from capgate.v1 import admin_service_pb2 as api
 from capgate.v1.errors_pb2 import ERROR_CODE_RATE_LIMITED, ERROR_CODE_RECONNECT_REQUIRED
-from capgate.v1.orgs_pb2 import Org
 from capgate_server.admin.listing import page_of_connections
 from capgate_server.admin.paging import Page
 from capgate_server.errors import Failure, Refusal
@@ -48,7 +47,7 @@ async def _database(op: Operation) -> list[api.Check]:
         async with op.database.borrow() as sql:
             pending = await schema.pending(sql)
     except DatabaseError as error:
-        fix = "Check that PostgreSQL is up, and CAPGATE_DATABASE_URL."
+        fix = "Check the PostgreSQL at CAPGATE_DATABASE_URL or, if that is unset, restart capgate."
         return [_failed("database", f"It does not answer ({error.kind})", fix)]
     migrations = _ok("migrations", "Up to date")
     if pending:
@@ -111,16 +110,10 @@ async def _connection(op: Operation, connection: Connection) -> api.Check:
     if connection.broken_by:
         detail = f"It works again, but is still marked with {connection.broken_by}"
         return _warning(name, detail, "Call it in a minute: a call that succeeds clears the mark.")
-    if unasked := _unasked_scopes(op, org, connection):
+    if unasked := connection.unasked(op.scopes(org, connection.integration)):
         detail = f"It works, but the org's tools now also need {', '.join(unasked)}"
         return _warning(name, detail, f"capgate connect {names}")
     return _ok(name, f'It works, in "{workspace.name}"' if workspace.name else "It works")
-
-
-def _unasked_scopes(op: Operation, org: Org, connection: Connection) -> list[str]:
-    """Nothing is known of the scopes of a connection that was imported or attached."""
-    needed = op.scopes(org, connection.integration) if connection.scopes else []
-    return [scope for scope in needed if scope not in connection.scopes]
 
 
 def _unconnected(missing: connections.Missing) -> api.Check:

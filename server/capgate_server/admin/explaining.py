@@ -1,5 +1,7 @@
 """Shows an operator every gate, by the query and the function that decide real calls."""
 
+from collections.abc import Iterator
+from math import ceil
 from shlex import quote
 
 from grpc import StatusCode
@@ -11,6 +13,7 @@ from capgate_server.gateway.gates import GATES, closed_gates, question_about
 from capgate_server.names import flag_name
 from capgate_server.operation import Operation, check_ids, unknown
 from capgate_server.store import access, orgs
+from capgate_server.tools.tool import Tool
 
 
 async def explain(op: Operation, request: api.ExplainRequest) -> api.ExplainResponse:
@@ -56,4 +59,16 @@ async def explain(op: Operation, request: api.ExplainRequest) -> api.ExplainResp
                 remedy=broken_by and f"capgate connect {org} {tool.integration.name}",
             )
         )
-    return api.ExplainResponse(allowed=all(gate.open for gate in gates), gates=gates)
+    return api.ExplainResponse(
+        allowed=all(gate.open for gate in gates), gates=gates, warnings=_warnings(tool, facts)
+    )
+
+
+def _warnings(tool: Tool, facts: access.Facts) -> Iterator[str]:
+    if (connection := facts.connection) is None:
+        return
+    for endpoint, seconds in connection.holds.items():
+        yield f"The provider is rate-limiting: calls to {endpoint} are held for {ceil(seconds)} s."
+    if unasked := connection.unasked(tool.scopes(facts.tool_settings)):
+        command = f"capgate connect {quote(connection.org_id)} {connection.integration}"
+        yield f"Consent was not asked for {', '.join(unasked)}, which the tool needs: {command}"

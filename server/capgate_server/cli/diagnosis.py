@@ -11,7 +11,7 @@ from capgate.v1 import admin_service_pb2 as api
 from capgate_server.cli.exits import ExitCode
 from capgate_server.cli.parameters import AllowedTools, Json, OnlyOrg, Org, Specialist, Tool
 from capgate_server.cli.remote import StatusError, admin_service, all_pages, health_service
-from capgate_server.cli.terminal import fail, note, say, show_json, show_table
+from capgate_server.cli.terminal import fail, note, say, show_json, show_table, warn
 from capgate_server.client import ClientSettingsError
 
 _HEALTH_DEADLINE_SECONDS = 3
@@ -73,6 +73,7 @@ def explain(
         show_json(reply)
     else:
         _show_gates(reply.gates)
+        warn(reply.warnings)
     if not reply.allowed:
         raise typer.Exit(ExitCode.FAILED)
 
@@ -134,7 +135,7 @@ def _show_gates(gates: Sequence[api.Gate]) -> None:
         _show_remedies(f"A call is refused with {closed[0].error}. To do:", closed)
     else:
         say()
-        say("A call is allowed.")
+        say("Every gate is open.")
 
 
 def _show_remedies(heading: str, faults: Sequence[api.Gate | api.Check]) -> None:

@@ -96,7 +96,7 @@ class Gateway:
             )
             async with watching(self.database, connection, provider, call.deadlines.reply):
                 draft = await action.run(invocation)
-            response, call.returned = release(draft)
+            response, call.returned = await release(draft)
         response.call_id = call.id
         return response
 

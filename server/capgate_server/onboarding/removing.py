@@ -4,8 +4,9 @@ from grpc import StatusCode
 
 from capgate.v1 import admin_service_pb2 as api
 from capgate_server.errors import Failure, Refusal
+from capgate_server.nango.outcomes import Fault
 from capgate_server.onboarding.checking import describe_failure, provider_for
-from capgate_server.onboarding.discarding import delete_in_nango
+from capgate_server.onboarding.discarding import delete_in_nango, discard, made_by
 from capgate_server.onboarding.targets import unmet
 from capgate_server.operation import Operation, check_ids, existing_org
 from capgate_server.store import connections, discards, orgs, sessions
@@ -57,8 +58,19 @@ async def delete_org(op: Operation, request: api.DeleteOrgRequest) -> api.Delete
         nango_ids = [each.nango_id for each in await connections.delete(sql, org.id)]
         queued = await discards.add(sql, nango_ids)
         # Or an old link could connect an account to a later org with the same id.
-        await sessions.refuse_open(sql, org.id, "The org was deleted after this session began.")
+        unfinished = await sessions.refuse_open(
+            sql, org.id, "The org was deleted after this session began."
+        )
         await orgs.delete(sql, org.id)
         deleted = [nango_id.connection_id for nango_id in nango_ids]
         await op.record(sql, org.id, "delete_org", slug=org.slug, connections=deleted)
-    return api.DeleteOrgResponse(warnings=await delete_in_nango(op, queued))
+    warnings = await delete_in_nango(op, queued)
+    try:
+        for session in unfinished:
+            warnings += await discard(op, await made_by(op, session))
+    except Fault as fault:
+        warnings.append(
+            f"What its unconfirmed links made may still be in Nango ({fault.detail}). "
+            "The gateway will look again an hour after they expire."
+        )
+    return api.DeleteOrgResponse(warnings=warnings)

@@ -13,6 +13,7 @@ from capgate_server.nango.management import NangoConnection
 from capgate_server.operation import Operation, existing_org
 from capgate_server.store import connections
 from capgate_server.store.database import Sql
+from capgate_server.tools.registry import BUILT_IN
 from capgate_server.tools.tool import Integration
 
 ORG_TAG = "organization_id"
@@ -20,6 +21,7 @@ SESSION_TAG = "attempt"
 
 _NANGO_KEY = re.compile(r"[\w~:.@-]+( [\w~:.@-]+)*", re.ASCII)
 _MAX_KEY_CHARS = 255
+_BUILT_IN = frozenset(tool.integration.name for tool in BUILT_IN)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ async def resolve(op: Operation, sql: Sql, wanted: ConnectionTarget) -> Target:
     if len(key) > _MAX_KEY_CHARS or not key.strip(".") or not _NANGO_KEY.fullmatch(key):
         message = "A Nango integration key has up to 255 letters, digits, spaces and ~:.@_-"
         raise Refusal(StatusCode.INVALID_ARGUMENT, message)
+    if key in _BUILT_IN and integration.name not in _BUILT_IN:
+        raise unmet(f'"{key}" belongs to the built-in tools, whose visibility this would bypass.')
     generation = current.generation if current else None
     return Target(org, integration, key, wanted.allow_workspace_change, generation)
 

@@ -37,7 +37,7 @@ async def set_up(client: ClientSettings, nango: StandIn) -> None:
         orgs = admin.ApplyOrgsRequest(orgs=map(_org, nango.workspaces))
         await stub.ApplyOrgs(orgs, metadata=metadata, timeout=_DEADLINE_SECONDS)
         for org in nango.workspaces:
-            nango.add_connection("slack_search", f"{org}-slack-search", workspace=org)
+            nango.add_connection("slack_search", f"{org}-demo-slack-search", workspace=org)
             target = ConnectionTarget(org_id=org, integration="slack_search")
             attach = admin.AttachConnectionRequest(target=target)
             await stub.AttachConnection(attach, metadata=metadata, timeout=_DEADLINE_SECONDS)
@@ -63,7 +63,7 @@ def _org(name: str) -> Org:
     bindings = [Binding(tool=tool, published=True) for tool in _TOOLS]
     return Org(
         id=name,
-        slug=name,
+        slug=f"{name}-demo",  # So that the manual's org files can be applied beside these.
         flags={f"{tool}_enabled": True for tool in _TOOLS},
         tool_permissions=_TOOLS,
         skills=[Skill(name="research", published=True, tools=_TOOLS)],
@@ -82,7 +82,7 @@ async def _search(caller: ClientSettings, heading: str) -> list[Message]:
 
 async def _check_direct_messages(caller: ClientSettings, nango: StandIn) -> None:
     """Compare what Slack would give the org's token with all that the gateway gives the agent."""
-    grant = nango.grants[nango.connections["slack_search", "acme-slack-search"].token]
+    grant = nango.grants[nango.connections["slack_search", "acme-demo-slack-search"].token]
     direct = search(grant.visible_messages(), f"{QUERY} is:dm", sort="score", sort_dir="desc")
     page = (await _call(caller, "slack_search", "search", query=QUERY, count=20)).search_results
     if {message.ts for message in direct} & {hit.ts for hit in page.results}:

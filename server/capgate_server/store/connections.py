@@ -53,6 +53,10 @@ class Connection(NamedTuple):
     holds: Mapping[str, float]  # Seconds left, by endpoint, on the database's clock.
     created_at: datetime
 
+    def unasked(self, needed: Sequence[str]) -> list[str]:
+        """Nothing is known of the scopes of a connection that was imported or attached."""
+        return [scope for scope in needed if self.scopes and scope not in self.scopes]
+
     @property
     def state(self) -> "api.ConnectionState.ValueType":
         return (

@@ -75,10 +75,16 @@ async def settle(sql: Sql, session: Session) -> None:
     )
 
 
-async def refuse_open(sql: Sql, org_id: str, refusal: str) -> None:
-    await sql.execute(
-        "UPDATE sessions SET refusal = $2 WHERE org_id = $1 AND generation IS NULL", org_id, refusal
+async def refuse_open(sql: Sql, org_id: str, refusal: str) -> list[Session]:
+    rows = await sql.fetch(
+        f"""
+        UPDATE sessions SET refusal = $2 WHERE org_id = $1 AND generation IS NULL
+        RETURNING {_COLUMNS}
+        """,
+        org_id,
+        refusal,
     )
+    return [Session(**dict(row.items())) for row in rows]
 
 
 async def expired_before(sql: Sql, moment: datetime, limit: int) -> list[Session]:

@@ -68,7 +68,8 @@ class Parameters:
             self._validator.validate(params)
         except jsonschema_rs.ValidationError as error:
             name = ".".join(map(str, error.instance_path)) or getattr(error.kind, "property", "")
-            raise invalid_parameter(name or "params", error.message[:200]) from None
+            problem = error.message[:200].replace('does not match "\\S"', "is blank")
+            raise invalid_parameter(name or "params", problem) from None
         return params
 
 

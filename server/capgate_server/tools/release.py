@@ -15,6 +15,7 @@ from capgate.v1.tool_service_pb2 import ExecuteToolResponse
 from capgate_server.errors import Failure
 from capgate_server.text import MAX_READ_CHARS, safe
 from capgate_server.tools.drafts import Conversation, Draft, Hits, Post, Rows
+from capgate_server.tools.pacing import paced
 
 MAX_MESSAGES = 20
 MAX_HIT_CHARS = 500
@@ -37,7 +38,7 @@ _LEAD_CHARS = 100
 _TS = re.compile(r"(\d{1,11})(?:\.(\d{1,9}))?", re.ASCII)
 
 
-def release(draft: Draft) -> tuple[ExecuteToolResponse, list[str]]:
+async def release(draft: Draft) -> tuple[ExecuteToolResponse, list[str]]:
     """The reply, and for the audit the ids of what it holds."""
     response = ExecuteToolResponse(untrusted=True)
     match draft:
@@ -47,14 +48,14 @@ def release(draft: Draft) -> tuple[ExecuteToolResponse, list[str]]:
             results.total_is_partial = draft.total_is_partial
             results.next_page_token = draft.next_page_token
             results.hint = draft.hint
-            return response, _add(results.results, draft.posts, MAX_HIT_CHARS, draft.words)
+            return response, await _add(results.results, draft.posts, MAX_HIT_CHARS, draft.words)
         case Conversation():
             response.thread.next_page_token = draft.next_page_token
-            return response, _add(response.thread.messages, draft.posts, MAX_THREAD_CHARS, ())
+            return response, await _add(response.thread.messages, draft.posts, MAX_THREAD_CHARS, ())
         case Rows():
             trimmer = Trimmer(draft.max_chars, MAX_RECORDS_CHARS)
             kept = islice(draft.rows, draft.max_records)
-            rows = [trimmer.trim(row, MAX_DEPTH + 1) for row in kept if trimmer.budget > 0]
+            rows = await paced(trimmer.trim(r, MAX_DEPTH + 1) for r in kept if trimmer.budget > 0)
             truncated = trimmer.cut or len(rows) < len(draft.rows)
             records = Records(total=_count(draft.total), records=rows, truncated=truncated)
             response.records.CopyFrom(records)
@@ -109,9 +110,8 @@ class Trimmer:
         return text[:limit]
 
 
-def _add(messages: Any, posts: Sequence[Post], limit: int, words: Sequence[str]) -> list[str]:
-    returned = []
-    for post in posts[:MAX_MESSAGES]:
+async def _add(messages: Any, posts: Sequence[Post], limit: int, words: Sequence[str]) -> list[str]:
+    def add(post: Post) -> str:
         text = safe(post.text)
         message: Message = messages.add(
             text=text if len(text) <= limit else _excerpt(text, limit, words),
@@ -129,8 +129,9 @@ def _add(messages: Any, posts: Sequence[Post], limit: int, words: Sequence[str])
         if moment := _TS.fullmatch(post.ts):  # Read as digits: a float would round the fraction.
             message.time.seconds = int(moment[1])
             message.time.nanos = int((moment[2] or "").ljust(9, "0"))
-        returned.append(f"{message.channel_id}/{message.ts}")
-    return returned
+        return f"{message.channel_id}/{message.ts}"
+
+    return await paced(map(add, posts[:MAX_MESSAGES]))
 
 
 def _excerpt(text: str, limit: int, words: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """With no server, a preview shows what a gateway would offer and return."""
 
+import asyncio
 import json
 
 import pytest
@@ -14,7 +15,7 @@ async def test_it_agrees_with_a_real_call(declare, tmp_path, body):
     tool = await declare(tracker())
     (tmp_path / "sample.json").write_text(json.dumps(body), encoding="utf-8-sig")
 
-    shown = preview(tmp_path / "tracker.yaml", tmp_path / "sample.json")
+    shown = await asyncio.to_thread(preview, tmp_path / "tracker.yaml", tmp_path / "sample.json")
 
     response = await tool.answered(body)
     assert shown.results == {"find": getattr(response, response.WhichOneof("outcome"))}

@@ -11,6 +11,7 @@ from capgate_server.tools.sealing import Sealer
 from capgate_server.tools.slack.posts import read_post
 from capgate_server.tools.slack.queries import words_of
 from capgate_server.tools.slack.visibility import privacy_of
+from tests.harness import completed
 from tests.tools.slack.samples import hit, numbers, section, texts
 
 LINK = "https://acme.slack.example/archives/C1/p1700000000000007"
@@ -136,7 +137,7 @@ SEAL = Sealer(["seal-key"]).bound_to("org-1")
 def test_any_json_gives_a_bounded_valid_message(fields, author):
     match = hit() | fields
     post = read_post(match, {"U1": author}, SEAL, privacy_of(match))
-    response, _ = release(Hits(posts=[post], total=1, words=["long"]))
+    response, _ = completed(release(Hits(posts=[post], total=1, words=["long"])))
     for name, value in MessageToDict(response.search_results.results[0]).items():
         if name != "truncated":
             assert len(value) <= (500 if name in ("text", "permalink") else 100)

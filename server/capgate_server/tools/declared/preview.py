@@ -1,5 +1,6 @@
 """Shows what a tool file would offer and return, with no server."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,7 +41,8 @@ def preview(path: Path, reply: Path | None) -> Preview:
 
 def _result(tool: str, spec: ResultSpec, body: Any) -> Records | ToolError:
     try:
-        return release(read_rows(spec, body, partial(unavailable, tool)))[0].records
+        response, _ = asyncio.run(release(read_rows(spec, body, partial(unavailable, tool))))
+        return response.records
     except Failure as failure:
         return tool_error(failure)
 

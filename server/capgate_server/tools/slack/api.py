@@ -124,5 +124,7 @@ def _failure(error: str) -> Failure:
 
 def _missing_scope(needed: str, method: str) -> Failure:
     scope = needed if _SCOPE_LIST.fullmatch(needed) else _SCOPES.get(method, "that it needs")
-    hint = f"An operator must add the scope {scope} to the Slack app, then reconnect it."
+    hint = (
+        f"An operator must add the scope {scope} if the app lacks it, then run `capgate connect`."
+    )
     return Failure(codes.ERROR_CODE_RECONNECT_REQUIRED, "missing_scope", hint)
