@@ -4,13 +4,15 @@ import asyncio
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import AsyncExitStack
+from math import ceil
 from statistics import median
 from time import perf_counter
 
 import grpc
 
 from benchmarks import flood, upstream
-from benchmarks.load import Figures, medians
+from benchmarks.load import medians
 from benchmarks.plan import Finding, Plan
 from benchmarks.processes import Running
 from benchmarks.rig import CAPGATE, Rig, searching
@@ -41,29 +43,29 @@ async def help_time(rig: Rig, plan: Plan) -> list[Finding]:
 
 
 async def many_orgs(rig: Rig, plan: Plan) -> list[Finding]:
-    """Calls go to every org in turn, each under its own token."""
-    urls = {
-        10: await seeded_database(rig.cluster, "few", 10),
-        _MANY_ORGS: await seeded_database(rig.cluster, "many", _MANY_ORGS, audit_rows=10**6),
-    }
-    rounds: dict[int, list[Figures]] = defaultdict(list)
-    for orgs in plan.rounds_of("Many orgs", urls):
-        with rig.capgate(urls[orgs]) as server:
-            async with searching(server, rig.credentials(range(orgs)), upstream.query()) as call:
-                # Once round, as a run's first call has been made before its later ones.
-                for _ in range(0, orgs, 100):
-                    await asyncio.gather(*(call() for _ in range(100)))
-                rounds[orgs].append(await rig.measure(call, server, 64, plan.seconds))
-    few, many = (f.server_cpu_ms + f.database_cpu_ms for f in map(medians, rounds.values()))
-    with rig.capgate(urls[_MANY_ORGS]) as server:
+    """Calls go to every org in turn, each under its own token.
+
+    A shared machine's speed drifts by more than the margin, so the two gateways take turns of a
+    second, and each turn is compared with its neighbour.
+    """
+    gateways, costs = {}, defaultdict(list)
+    async with AsyncExitStack() as stack:
+        for orgs, audit_rows in ((10, 0), (_MANY_ORGS, 10**6)):
+            url = await seeded_database(rig.cluster, f"orgs_{orgs}", orgs, audit_rows)
+            server = stack.enter_context(rig.capgate(url))
+            callers = rig.credentials(range(orgs))
+            call = await stack.enter_async_context(searching(server, callers, upstream.query()))
+            for _ in range(0, orgs, 100):  # So that no measured call is the first of its run.
+                await asyncio.gather(*(call() for _ in range(100)))
+            gateways[orgs] = call, server
+        for orgs in plan.rounds_of("Many orgs", [*gateways] * ceil(plan.seconds)):
+            figures = await rig.measure(*gateways[orgs], in_flight=64, seconds=1)
+            costs[orgs].append(figures.server_cpu_ms + figures.database_cpu_ms)
         page_ms = await _slowest_audit_page(rig, server)
+    growth = median(many / few for few, many in zip(*costs.values(), strict=True)) - 1
+    subject = "10,000 orgs and a million audit rows, against 10 orgs: CPU a call with PostgreSQL"
     return [
-        Finding(
-            "10,000 orgs and a million audit rows, against 10 orgs: CPU a call with PostgreSQL",
-            f"{many:.3f} ms against {few:.3f} ms: {many / few - 1:+.0%}",
-            "within 15%",
-            many <= few * 1.15,
-        ),
+        Finding(subject, f"{growth:+.0%}", "within 15%", growth <= 0.15),
         Finding("A page of that audit, by the slowest of six filters", f"{page_ms:.0f} ms"),
     ]
 

@@ -1,5 +1,6 @@
 """Runner tokens: making one, and reading the caller out of one."""
 
+import math
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -20,7 +21,7 @@ AUDIENCE = "capgate"
 
 _IDS = ("org_id", "specialist_id", "run_id")
 _REMEMBERED_TOKENS = 20_000
-_REMEMBERED_SECONDS = 60  # So that a key's withdrawal reaches the tokens that it signed.
+_REMEMBERED_SECONDS = 60  # With a key set, so that a key's withdrawal reaches its tokens.
 _PROBLEMS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "it has expired",
     jwt.ImmatureSignatureError: "it is not valid yet",
@@ -66,7 +67,8 @@ class Verifier:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise _refused(_PROBLEMS.get(type(error), "it is not a well-formed JWT")) from None
         caller = _caller(claims)
-        self._verified[digest] = caller, min(int(claims["exp"]), time.time() + _REMEMBERED_SECONDS)
+        recheck = time.time() + _REMEMBERED_SECONDS if self._key_set else math.inf
+        self._verified[digest] = caller, min(int(claims["exp"]), recheck)
         return caller
 
     async def _claims(self, token: str) -> dict[str, Any]:
