@@ -1,4 +1,4 @@
-"""What ids look like, and the names that capgate derives."""
+"""What ids and addresses look like, and the names that capgate derives."""
 
 import os
 import re
@@ -12,6 +12,13 @@ _ID = re.compile(r"[A-Za-z0-9_.:@/|+=-]{1,128}")
 def is_id(value: object) -> bool:
     """Whether this can name an org, a specialist, a run or a skill."""
     return isinstance(value, str) and _ID.fullmatch(value) is not None
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise ValueError("should be host:port, such as 127.0.0.1:50051 or [::]:50051")
+    return match[1].strip("[]"), int(match[2])
 
 
 def slug_key(slug: str) -> str:

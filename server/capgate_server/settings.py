@@ -21,16 +21,9 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from capgate_server.errors import StartupError
-from capgate_server.names import is_id
+from capgate_server.names import is_id, split_address
 
 MIN_SECRET_LENGTH = 32
-
-
-def split_address(address: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
-    if not match or int(match[2]) > 65535:
-        raise ValueError("should be host:port, such as 127.0.0.1:50051 or [::]:50051")
-    return match[1].strip("[]"), int(match[2])
 
 
 def split_admin_key(entry: str) -> tuple[str, str]:

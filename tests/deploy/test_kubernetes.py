@@ -3,7 +3,8 @@ import re
 import pytest
 import yaml
 
-from capgate_server.settings import Settings, load_settings, split_address
+from capgate_server.names import split_address
+from capgate_server.settings import Settings, load_settings
 
 CLIENT_SETTINGS = {"CAPGATE_ADDRESS", "CAPGATE_CLIENT_CA_FILE"}
 

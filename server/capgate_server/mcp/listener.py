@@ -2,22 +2,22 @@
 
 import ipaddress
 import os
-import re
 import socket
 
 from pydantic import TypeAdapter, ValidationError
 
 from capgate_server.errors import StartupError
-
-_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
+from capgate_server.names import split_address
 
 
 def open_listener(listen: str) -> socket.socket:
-    parts = _ADDRESS.fullmatch(listen)
-    if not parts or int(parts[2]) > 65535:
-        raise StartupError(f"Cannot listen on {listen!r}: give host:port, such as 127.0.0.1:8080.")
     try:
-        found = socket.getaddrinfo(parts[1].strip("[]"), parts[2], type=socket.SOCK_STREAM)
+        host, port = split_address(listen)
+    except ValueError:
+        message = f"Cannot listen on {listen!r}: give host:port, such as 127.0.0.1:8080."
+        raise StartupError(message) from None
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = found[0]
         if not (is_loopback(str(address[0])) or _plaintext_allowed()):
             raise StartupError(

@@ -13,11 +13,12 @@ from tempfile import TemporaryDirectory
 
 from capgate_server.app import serving
 from capgate_server.client import DEFAULT_ADDRESS, ClientSettings
+from capgate_server.names import split_address
 from capgate_server.postgres import Cluster
 from capgate_server.sandbox import tour
 from capgate_server.sandbox.invitation import invitation
 from capgate_server.sandbox.stand_in import StandIn
-from capgate_server.settings import Settings, load_settings, split_address
+from capgate_server.settings import Settings, load_settings
 from capgate_server.telemetry.logs import configure_logs
 
 _HONOURED = ("CAPGATE_LISTEN", "CAPGATE_ALLOW_PLAINTEXT")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from asyncpg import Record
+
 from capgate_server.store.connections import NangoId
 from capgate_server.store.database import Sql
 
@@ -31,6 +33,10 @@ class Session:
         return bool(self.generation or self.refusal)
 
 
+def _session_from(row: Record) -> Session:
+    return Session(**dict(row.items()))
+
+
 async def insert(sql: Sql, session: Session) -> None:
     await sql.execute(
         """
@@ -52,7 +58,7 @@ async def insert(sql: Sql, session: Session) -> None:
 async def get(sql: Sql, org_id: str, session_id: str) -> Session | None:
     query = f"SELECT {_COLUMNS} FROM sessions WHERE org_id = $1 AND id = $2"
     row = await sql.fetchrow(query, org_id, session_id)
-    return Session(**dict(row.items())) if row else None
+    return _session_from(row) if row else None
 
 
 async def reserved(sql: Sql, nango_id: NangoId) -> bool:
@@ -84,12 +90,12 @@ async def refuse_open(sql: Sql, org_id: str, refusal: str) -> list[Session]:
         org_id,
         refusal,
     )
-    return [Session(**dict(row.items())) for row in rows]
+    return [_session_from(row) for row in rows]
 
 
 async def expired_before(sql: Sql, moment: datetime, limit: int) -> list[Session]:
     query = f"SELECT {_COLUMNS} FROM sessions WHERE expires_at < $1 ORDER BY random() LIMIT $2"
-    return [Session(**dict(row.items())) for row in await sql.fetch(query, moment, limit)]
+    return [_session_from(row) for row in await sql.fetch(query, moment, limit)]
 
 
 async def delete(sql: Sql, session: Session) -> None:

@@ -17,7 +17,7 @@ from prometheus_client import (
 
 from capgate_server.errors import StartupError
 from capgate_server.gateway.call import OUTCOMES, Call
-from capgate_server.settings import split_address
+from capgate_server.names import split_address
 from capgate_server.store.database import Database
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
