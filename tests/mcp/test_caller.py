@@ -17,10 +17,11 @@ class Recorder(grpc.aio.UnaryUnaryClientInterceptor):
 
 
 @pytest.mark.parametrize(("list_once", "later"), [(True, []), (False, ["ListTools"])])
-async def test_a_call_to_a_known_name_is_one_rpc_with_a_deadline(gateway, list_once, later):
+async def test_a_call_is_one_rpc_with_a_deadline(gateway, list_once, later):
     recorder = Recorder()
     async with grpc.aio.insecure_channel(gateway.address, interceptors=[recorder]) as channel:
         caller = Caller(channel, lambda: bearer(token()), list_once=list_once)
+        await caller.list_actions()
         await caller.call(*SEARCH, "1")
         await caller.call(*SEARCH, "2")
         await caller.list_actions()

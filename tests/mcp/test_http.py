@@ -55,7 +55,7 @@ async def test_two_orgs_at_once_each_get_only_their_own_tools_and_results(url, m
     assert names == [["slack_search", "slack_thread"], ["slack_search"]]
     found = [workspaces(result.structured_content) for result in results]
     assert found == [{"acme"}, {"globex"}] * 10
-    assert cause(others_tool) == "not_listed"
+    assert cause(others_tool) == "not_in_allowed_tools"
 
 
 async def test_no_request_gets_in_without_a_token_though_the_process_has_one(url, nango):

@@ -102,12 +102,25 @@ async def test_a_tool_that_is_no_longer_listed_is_refused_by_the_gateway_with_it
         assert cause(await client.call_tool(*SEARCH)) == "suspended"
 
 
-async def test_a_tool_that_was_never_listed_gets_the_names_of_those_that_are(gateway, nango):
-    async with in_memory(gateway.address, token=token(allowed_tools=["slack_thread"])) as client:
-        result = await client.call_tool(*SEARCH)
+@pytest.mark.parametrize(
+    ("name", "tool", "action", "error"),
+    [
+        ("slack_thread", "slack_thread", "read", "not_in_allowed_tools"),
+        ("slack_channel_search", "slack_channel_search", "search", "not_connected"),
+        ("slack_delete", "slack_delete", "", "unknown_tool"),
+        ("", "", "", "unknown_tool"),
+    ],
+)
+async def test_a_call_to_a_name_that_was_never_listed_is_refused_and_audited(
+    gateway, nango, name, tool, action, error
+):
+    narrowed = token(allowed_tools=["slack_channel_search"])
+    async with in_memory(gateway.address, token=narrowed) as client:
+        assert (await client.list_tools()).tools == []
+        result = await client.call_tool(name, {})
 
-    assert cause(result) == "not_listed"
-    assert '"Available now: slack_thread"' in result.content[0].text
+    [row] = (await gateway.admin("ListAuditEvents", call_id=result.meta["capgate/call_id"])).events
+    assert (row.tool, row.action, row.error, cause(result)) == (tool, action, error, error)
     assert nango.proxied == []
 
 

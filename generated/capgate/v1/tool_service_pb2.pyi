@@ -57,6 +57,7 @@ class ExecuteToolRequest(_message.Message):
     PARAMS_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     CORRELATION_ID_FIELD_NUMBER: _builtins.int
+    MCP_NAME_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The tool's name, such as "slack_search"."""
     action: _builtins.str
@@ -65,6 +66,10 @@ class ExecuteToolRequest(_message.Message):
     """The model's id for this call. The audit and logs keep its first 128 characters."""
     correlation_id: _builtins.str
     """The runtime's id for the wider request. The audit and logs keep its first 128 characters."""
+    mcp_name: _builtins.str
+    """An `Action.mcp_name`, for a runtime whose model knows each action by one name. When set, it
+    takes the place of `tool` and `action`.
+    """
     @_builtins.property
     def params(self) -> _struct_pb2.Struct:
         """The model's arguments, as it gave them, nested at most 16 deep. Unknown ones are ignored."""
@@ -77,10 +82,11 @@ class ExecuteToolRequest(_message.Message):
         params: _struct_pb2.Struct | None = ...,
         tool_call_id: _builtins.str = ...,
         correlation_id: _builtins.str = ...,
+        mcp_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["params", b"params"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "correlation_id", b"correlation_id", "params", b"params", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "correlation_id", b"correlation_id", "mcp_name", b"mcp_name", "params", b"params", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

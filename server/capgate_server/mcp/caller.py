@@ -40,8 +40,6 @@ class Caller:
         self._credentials = credentials
         self._list_once = list_once
         self._listing: Awaitable[ListToolsResponse] | None = None
-        # What each MCP name stands for. That is no permission: the gateway decides every call.
-        self._routes: dict[str, tuple[str, str]] = {}
 
     async def list_actions(self) -> list[tuple[Tool, Action]]:
         """What the caller may use now. Raises AioRpcError or ClientSettingsError."""
@@ -49,22 +47,18 @@ class Caller:
             self._listing = self._stub.ListTools(
                 ListToolsRequest(), metadata=self._credentials(), timeout=_LIST_SECONDS
             )
-        listed = [(tool, action) for tool in (await self._listing).tools for action in tool.actions]
-        self._routes |= {action.mcp_name: (tool.name, action.name) for tool, action in listed}
-        return listed
+        return [(tool, action) for tool in (await self._listing).tools for action in tool.actions]
 
     async def call(
         self, name: str, arguments: Mapping[str, object], request_id: str
     ) -> ExecuteToolResponse:
-        """Run the action that has this MCP name. Any failure is the response's ToolError."""
+        """Run the action that has this MCP name. Any failure is the response's ToolError.
+
+        A name that was not listed is sent too, so that the gateway audits it and names the gate.
+        """
+        if (request := _request(name, arguments, request_id)) is None:
+            return ExecuteToolResponse(error=failures.BAD_ARGUMENTS)
         try:
-            if name not in self._routes:
-                listed = [action.mcp_name for _, action in await self.list_actions()]
-                if name not in listed:
-                    return ExecuteToolResponse(error=failures.not_listed(listed))
-            request = _request(*self._routes[name], arguments, request_id)
-            if request is None:
-                return ExecuteToolResponse(error=failures.BAD_ARGUMENTS)
             response = await self._stub.ExecuteTool(
                 request, metadata=self._credentials(), timeout=_CALL_SECONDS
             )
@@ -76,11 +70,11 @@ class Caller:
 
 
 def _request(
-    tool: str, action: str, arguments: Mapping[str, object], request_id: str
+    name: str, arguments: Mapping[str, object], request_id: str
 ) -> ExecuteToolRequest | None:
     """None if the arguments are JSON that the gateway could not be sent, or could not parse."""
     try:
-        request = ExecuteToolRequest(tool=tool, action=action, tool_call_id=request_id[:128])
+        request = ExecuteToolRequest(mcp_name=name, tool_call_id=request_id[:128])
         request.params.update(arguments)  # type: ignore[arg-type]
         wire = request.SerializeToString()
         return ExecuteToolRequest.FromString(wire) if len(wire) <= _MAX_REQUEST_BYTES else None

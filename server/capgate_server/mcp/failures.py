@@ -1,7 +1,6 @@
 """Words what went wrong short of the gateway's own answer as a ToolError, for the model to read."""
 
 import logging
-from collections.abc import Iterable
 
 from google.protobuf.duration_pb2 import Duration
 from grpc import StatusCode
@@ -73,12 +72,3 @@ def from_exception(cause: AioRpcError | ClientSettingsError) -> ToolError:
     error = ToolError(detail=safe(detail, _MAX_DETAIL))
     error.MergeFrom(kind)
     return error
-
-
-def not_listed(listed: Iterable[str]) -> ToolError:
-    return ToolError(
-        code=codes.ERROR_CODE_UNKNOWN_TOOL,
-        error="not_listed",
-        hint="Use another tool: this one does not exist, or an operator must allow and connect it.",
-        detail=safe(f"Available now: {', '.join(listed) or 'none'}", _MAX_DETAIL),
-    )

@@ -12,9 +12,17 @@ MAX_REQUEST_BYTES = 64 * 1024
 
 
 def methods(gateway: Gateway, lister: Lister) -> Methods[Caller]:
+    by_mcp_name = {
+        action.mcp_name: (tool.name, action.name)
+        for tool in gateway.registry.values()
+        for action in tool.actions
+    }
+
     async def execute_tool(
         request: api.ExecuteToolRequest, context: Context[Caller]
     ) -> api.ExecuteToolResponse:
+        if name := request.mcp_name:  # An unknown one goes on, to be refused and audited.
+            request.tool, request.action = by_mcp_name.get(name, (name, ""))
         deadlines = Deadlines.within(context.seconds_left)
         return await gateway.execute(Call(context.who, request, context.metadata, deadlines))
 
