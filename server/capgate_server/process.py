@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from pydantic import SecretStr
 
 from capgate_server.app import apply_migrations, serving
 from capgate_server.postgres import Cluster
+from capgate_server.postgres.restarting import kept_running
 from capgate_server.settings import Settings
 from capgate_server.telemetry.logs import configure_logs
 
@@ -24,6 +26,8 @@ log = structlog.get_logger()
 def serve(settings: Settings, migrate: bool = True) -> None:
     """Serve until told to stop."""
     configure_logs(settings.log_level)
+    # Restarting a private database forks, and gRPC's fork handlers can crash the child.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     # Each call in flight holds a socket, and the usual soft limit is 1,024.
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -66,5 +70,5 @@ def _with_database(settings: Settings) -> Iterator[Settings]:
     if settings.database_url:
         yield settings
         return
-    with Cluster(settings.data_dir) as cluster:
+    with Cluster(settings.data_dir) as cluster, kept_running(cluster):
         yield settings.model_copy(update={"database_url": SecretStr(cluster.url)})

@@ -12,6 +12,7 @@ from tests.faults.traffic import Stall, attempt, load, until, verdict, verdicts
 pytestmark = pytest.mark.slow
 
 UNAVAILABLE = "gateway_unavailable"
+GRPC_DEFAULTS = {"GRPC_ENABLE_FORK_SUPPORT": "1"}  # The tests themselves run with it off.
 BUSY = {"name": "capgate_database_connections", "state": "busy"}
 
 
@@ -103,6 +104,34 @@ async def test_every_result_has_its_row_across_a_crash_under_load(own_cluster, s
     assert attempts.verdicts == {"ok", UNAVAILABLE}
     assert attempts[-1].verdict == "ok"
     assert attempts.results <= set(await replica.audited())
+
+
+async def test_a_private_database_that_dies_is_started_again_once_it_can_be(
+    start_replica, tmp_path
+):
+    replica = await start_replica(None, data_dir=tmp_path, environment=GRPC_DEFAULTS)
+    await replica.onboard()
+    data = tmp_path / "cluster/data"
+
+    def kill_postmaster():
+        psutil.Process(int((data / "postmaster.pid").read_text().split()[0])).kill()
+
+    async with load(replica.search) as attempts:
+        await attempts.more(50)
+        kill_postmaster()
+        await until(lambda: replica.logged("private_database_restarting"))
+        await until(lambda: verdict(replica.search()), "ok")
+
+        (data / "PG_VERSION").rename(data / "aside")
+        kill_postmaster()
+        [failure] = await until(lambda: replica.logged("private_database_down"))
+        (data / "aside").rename(data / "PG_VERSION")
+        await until(lambda: verdict(replica.search()), "ok")
+
+    assert "PG_VERSION" in failure["detail"]
+    assert attempts.verdicts == {"ok", UNAVAILABLE}
+    rows = (await replica.admin("ListAuditEvents", call_id=attempts[0].call_id)).events
+    assert [row.outcome for row in rows] == ["ok"]
 
 
 @pytest.mark.parametrize("table", ["orgs", "audit"])

@@ -59,6 +59,10 @@ class Cluster:
             raise RuntimeError("The cluster is not started.")
         return self._postmaster.pid
 
+    @property
+    def running(self) -> bool:
+        return self._postmaster is not None and self._postmaster.poll() is None
+
     def start(self) -> None:
         """Return once connections are accepted. Stops first if it was started or has crashed."""
         self.stop()
