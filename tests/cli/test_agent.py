@@ -1,13 +1,18 @@
 """Tokens, calls and the audit that they leave, against a real gateway."""
 
+import asyncio
+import json
 import re
 import time
 from datetime import UTC, datetime, timedelta, timezone
 
 import jwt
 import pytest
+from grpc import StatusCode
 
-from tests.harness import JWT_SECRET, OPERATOR
+from capgate.v1.tool_service_pb2 import ExecuteToolResponse
+from tests.harness import JWT_SECRET, OPERATOR, token
+from tests.tools.declared.tracker import serve, tracker
 
 
 @pytest.fixture
@@ -20,8 +25,8 @@ def test_a_token_is_signed_with_the_first_secret_and_has_what_was_asked(run, env
     environment(CAPGATE_JWT_SECRET=f"{JWT_SECRET},{'old' * 11}")
     options = ["--run", "run-7", "--lifetime", "2h", "--allowed-tools", "b:x, a"]
     before = int(time.time())
-    token = run("token", "007", "support", *options).out.strip()
-    claims = jwt.decode(token, JWT_SECRET, ["HS256"], audience="capgate")
+    signed = run("token", "007", "support", *options).out.strip()
+    claims = jwt.decode(signed, JWT_SECRET, ["HS256"], audience="capgate")
     assert before <= claims.pop("exp") - 7200 <= time.time()
     assert claims == {
         "aud": "capgate",
@@ -65,6 +70,33 @@ async def test_a_pairs_value_stays_text_beside_typed_parameters(capgate, nango):
     assert result.code == 0
     assert "hint: Nothing matched." in result.out
     assert (nango.proxied[0].query["query"], nango.proxied[0].query["count"]) == ("007 a=b", "2")
+
+
+async def test_a_pairs_value_takes_the_type_that_the_action_declares(
+    run, environment, start_gateway, nango, tmp_path
+):
+    types = {"count": "integer", "open": "boolean", "ids": ["array", "null"], "code": "string"}
+    rules = {name: {"type": kind} for name, kind in types.items()}
+    rules |= {"page": {"$ref": "#/properties/count"}, "free": {}}
+    tool = await serve(start_gateway, nango, tmp_path, tracker(rules, nango_action="find"))
+    environment(CAPGATE_ADDRESS=tool.gateway.address, CAPGATE_TOKEN=token())
+    pairs = ["count=3", "open=true", "ids=[1, 2]", "code=42", "page=2", "free=1e3"]
+
+    await asyncio.to_thread(run, "call", "tracker", "find", *pairs)
+    wrong = await asyncio.to_thread(run, "call", "tracker", "find", "count=three")
+
+    assert [json.loads(request.body)["input"] for request in nango.requests] == [
+        {"count": 3, "open": True, "ids": [1, 2], "code": "42", "page": 2, "free": "1e3"}
+    ]
+    assert "Correct the parameter `count`" in wrong.out + wrong.err
+
+
+def test_a_listing_that_fails_does_not_stop_the_call(puppet):
+    puppet.start("call", "tracker", "find", "count=3")
+    puppet.refuse("ListTools", StatusCode.UNAVAILABLE)
+
+    assert puppet.answer("ExecuteTool", ExecuteToolResponse(records={})).params["count"] == "3"
+    assert puppet.result().code == 0
 
 
 async def test_a_printed_ref_reads_the_thread(capgate):

@@ -4,10 +4,9 @@ from typing import Annotated
 from uuid import uuid4
 
 import typer
-from google.protobuf import json_format
-from google.protobuf.struct_pb2 import Struct
 
 from capgate.v1.tool_service_pb2 import ExecuteToolRequest
+from capgate_server.cli.call_params import apply_types, read_params
 from capgate_server.cli.exits import ExitCode
 from capgate_server.cli.outcomes import show_outcome
 from capgate_server.cli.parameters import AllowedTools, Json, Org, Specialist, Tool, duration
@@ -67,10 +66,13 @@ def call(
     tool: Tool,
     action: Annotated[str, typer.Argument(metavar="ACTION", help="As in `capgate tools`.")],
     pairs: Annotated[
-        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Parameters, as text.")
+        list[str] | None,
+        typer.Argument(
+            metavar="KEY=VALUE", help="Parameters, each of the type that the action declares."
+        ),
     ] = None,
     params: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Parameters of any type, as one object.")
+        str | None, typer.Option(metavar="JSON", help="Parameters, as one object.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -82,8 +84,9 @@ def call(
     Example:
       capgate call slack_search search query="refund in:support" count=3
     """
-    request = ExecuteToolRequest(tool=tool, action=action, params=_params(pairs or [], params))
+    request = ExecuteToolRequest(tool=tool, action=action, params=read_params(pairs or [], params))
     with tool_service() as gateway:
+        apply_types(request, pairs or [], gateway)
         reply = gateway.ExecuteTool(request)
     outcome = reply.WhichOneof("outcome")
     if as_json or outcome is None:
@@ -100,19 +103,3 @@ def _tool_list(text: str) -> list[str]:
         return sorted(parse_allowed_tools(text))
     except ValueError as error:
         raise typer.BadParameter(f"it {error}.", param_hint="--allowed-tools") from None
-
-
-def _params(pairs: list[str], as_json: str | None) -> Struct:
-    params = Struct()
-    try:
-        json_format.Parse(as_json or "{}", params)
-    except json_format.ParseError as error:
-        raise typer.BadParameter(f"give one JSON object. {error}", param_hint="--params") from None
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise typer.BadParameter(f"{pair!r} is not KEY=VALUE; quote a value that has spaces.")
-        if key in params:
-            raise typer.BadParameter(f"{key!r} is given twice.")
-        params[key] = value
-    return params
