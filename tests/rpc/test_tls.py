@@ -12,10 +12,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from grpc import StatusCode
+from mcp import Client, StdioServerParameters
 
 from capgate_server.client import ClientSettings, open_aio_channel
 from capgate_server.errors import StartupError
 from tests.harness import ADMIN_KEY, bearer, token
+from tests.mcp.clients import FORWARDER, SEARCH, workspaces
 from tests.rpc.refusals import status_of
 
 
@@ -105,6 +107,21 @@ async def test_mutual_tls_needs_a_certificate_as_well_as_a_credential(start_gate
     assert await statuses(gateway, pki.ca, pki.stranger) == {StatusCode.UNAVAILABLE}
     bare = await statuses(gateway, pki.ca, pki.client, credentials=False)
     assert bare == {StatusCode.UNAUTHENTICATED}
+
+
+async def test_the_forwarder_reaches_a_gateway_over_mutual_tls(gateway, start_gateway, pki, tls):
+    replica = await start_gateway(**tls, tls_client_ca_file=pki.ca.cert)
+    environment = {
+        "CAPGATE_ADDRESS": replica.address,
+        "CAPGATE_TOKEN": token(),
+        "CAPGATE_CLIENT_CA_FILE": str(pki.ca.cert),
+        "CAPGATE_CLIENT_CERT_FILE": str(pki.client.cert),
+        "CAPGATE_CLIENT_KEY_FILE": str(pki.client.key),
+    }
+    forwarder = StdioServerParameters(command=FORWARDER[0], args=FORWARDER[1:], env=environment)
+
+    async with Client(forwarder) as client:
+        assert workspaces((await client.call_tool(*SEARCH)).structured_content) == {"acme"}
 
 
 @pytest.mark.parametrize(
