@@ -49,7 +49,10 @@ ROWS = {
     "no integration": Row(
         nango_error(404, "unknown_provider_config"), "MISCONFIGURED nango_integration_missing"
     ),
-    "key lacks a scope": Row(nango_error(403, "forbidden"), "MISCONFIGURED nango_key_forbidden"),
+    "key lacks a scope": Row(
+        nango_error(403, "forbidden", message="Insufficient scope. Required: environment:proxy"),
+        "MISCONFIGURED nango_key_forbidden",
+    ),
     "Slack's 429": Row(
         slack_error("ratelimited", 429, {"Retry-After": "17"}),
         "RATE_LIMITED ratelimited",

@@ -219,8 +219,8 @@ async def test_a_permission_withdrawn_during_the_check_refuses(gateway, operator
 
 
 async def test_a_fault_that_is_not_the_tokens_leaves_the_session_open(nango, operator, session):
-    def nangos(status, code):
-        return Reply({"error": {"code": code}}, status)
+    def nangos(status, code, **details):
+        return Reply({"error": {"code": code, **details}}, status)
 
     made = nango.consent(session.url)
     for path in ["/connections", "/proxy/auth.test", "/proxy/search.messages"]:
@@ -231,7 +231,7 @@ async def test_a_fault_that_is_not_the_tokens_leaves_the_session_open(nango, ope
             Reply({"ok": False, "error": "ratelimited"}, 429),
             nangos(429, "too_many_request"),
             nangos(401, "unknown_account"),
-            nangos(403, "forbidden"),
+            nangos(403, "forbidden", message="Insufficient scope. Required: environment:proxy"),
             nangos(404, "unknown_provider_config"),
         ]:
             nango.script(reply, path=path)

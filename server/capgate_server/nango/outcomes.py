@@ -71,6 +71,7 @@ _NANGO_ERRORS = {
     (424, "server_error"): Cause.CONNECTION_LOST,  # It has given up refreshing the token.
     (429, "too_many_request"): Cause.RATE_LIMITED,
 }
+_PROXY_SCOPE = "environment:proxy"
 
 
 def raise_nango_error(reply: Reply, route: str) -> None:
@@ -78,6 +79,9 @@ def raise_nango_error(reply: Reply, route: str) -> None:
     error = reply.error
     cause = _NANGO_ERRORS.get((reply.status, error.get("code", "")))
     if cause is None:
+        return
+    # A provider may say "forbidden" too. Nango names the scope that its key lacks.
+    if (cause, route) == (Cause.KEY_FORBIDDEN, "proxy") and _PROXY_SCOPE not in str(error):
         return
     # A refresh that has failed only once has the same code, and a longer message.
     if error.get("message") == "Failed to get connection":

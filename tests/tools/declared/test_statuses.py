@@ -14,6 +14,7 @@ async def test_a_status_gives_its_cause_and_none_of_the_providers_prose(declare)
     tool = await declare(tracker())
     cases = [
         (403, {}, ("MISCONFIGURED", "provider_forbidden")),
+        (403, {"error": {"code": "forbidden"}}, ("MISCONFIGURED", "provider_forbidden")),
         (404, {}, ("NOT_FOUND", "not_found")),
         (404, {"error": {"code": "not_found"}}, ("NOT_FOUND", "not_found")),
         (410, {}, ("NOT_FOUND", "not_found")),
