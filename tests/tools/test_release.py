@@ -11,7 +11,7 @@ from tests.harness import completed
 
 KEY = "AKIA" + "FAKE" * 4
 DIRTY, SAFE = f"\u202e{KEY} \ud800", "[redacted] \ufffd"
-FIELDS = [name for name in Post._fields if name != "ref"]
+FIELDS = [name for name in Post._fields if name not in ("ref", "partial")]
 
 
 def post(**values):

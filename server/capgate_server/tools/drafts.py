@@ -16,6 +16,7 @@ class Post(NamedTuple):
     thread_ts: str
     permalink: str
     ref: str = ""
+    partial: bool = False  # The message had more than was read.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

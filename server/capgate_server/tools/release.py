@@ -115,7 +115,7 @@ async def _add(messages: Any, posts: Sequence[Post], limit: int, words: Sequence
         text = safe(post.text)
         message: Message = messages.add(
             text=text if len(text) <= limit else _excerpt(text, limit, words),
-            truncated=len(text) > limit or len(post.text) > MAX_READ_CHARS,
+            truncated=post.partial or len(text) > limit or len(post.text) > MAX_READ_CHARS,
             channel=safe(post.channel, MAX_NAME_CHARS),
             channel_id=safe(post.channel_id, MAX_NAME_CHARS),
             user=safe(post.user, MAX_NAME_CHARS),

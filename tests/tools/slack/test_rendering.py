@@ -3,7 +3,7 @@ import pytest
 from capgate_server.text import safe
 from capgate_server.tools.slack.markup import Markup
 from capgate_server.tools.slack.rendering import render_message
-from tests.tools.slack.samples import section
+from tests.tools.slack.samples import hit, section
 
 USERS = {"U1": {"name": "ada"}}
 
@@ -206,6 +206,37 @@ def test_attachments_are_rendered(text, attachments, rendered):
 def test_no_more_attachments_are_read_than_slack_allows():
     rendered = render(attachments=[{"text": str(number)} for number in range(150)])
     assert rendered.split() == [str(number) for number in range(100)]
+
+
+@pytest.mark.parametrize(
+    "bulk",
+    [
+        lambda last: {"blocks": [node("context", *[" "] * 40_000), section(last)]},
+        lambda last: {"blocks": [{"type": "context", "elements": [""] * 40_000 + [last]}]},
+        lambda last: {"blocks": [*[section(" " * 90_000)] * 4, section(last)]},
+        lambda last: {"attachments": [{"fields": [{}] * 40_000 + [{"value": last}]}]},
+        lambda last: {"attachments": [{"text": " " * 90_000}] * 4 + [{"text": last}]},
+        lambda last: {"files": [{"name": "a"}] * 40_000 + [{"name": last}]},
+    ],
+)
+async def test_a_message_with_too_much_in_it_is_cut_and_its_neighbour_is_not(
+    slack_has, search, bulk
+):
+    slack_has([hit(0, **bulk("unread")), hit(1)])
+
+    cut, whole = (await search()).results
+
+    assert (cut.text.startswith("hit 0"), "unread" in cut.text, cut.truncated) == (
+        True,
+        False,
+        True,
+    )
+    assert (whole.text, whole.truncated) == ("hit 1", False)
+
+
+def test_the_longest_text_that_slack_allows_is_read_whole_beside_its_blocks():
+    words = [f"w{number:06} " for number in range(5000)]
+    assert render(text="".join(words), blocks=[rich(line(*words, "end"))]).endswith("w004999 end")
 
 
 def test_files_are_named_but_never_linked():

@@ -45,8 +45,8 @@ _LEAVES: dict[str, Callable[[Json, Markup], str]] = {
 
 def render_block(node: Any, markup: Markup, depth: int = 0) -> str:
     if isinstance(node, str):
-        return node
-    if not isinstance(node, dict) or depth > _MAX_DEPTH:
+        return node if markup.admits(node) else ""
+    if not isinstance(node, dict) or depth > _MAX_DEPTH or not markup.admits(text_at(node, "text")):
         return ""
     kind = text_at(node, "type")
     if kind in _LEAVES:

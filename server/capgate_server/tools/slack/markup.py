@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from capgate_server.text import head
+from capgate_server.text import MAX_READ_CHARS, head
 from capgate_server.tools.slack.fields import Json, object_at, text_at
 
 _TAG = re.compile(r"<([^<>|\s]++)(?:\|([^<>]*+))?>|<(!date\^[^<>|]*+)(?:\|([^<>]*+))?>")
@@ -13,6 +13,9 @@ _BROADCASTS = frozenset({"here", "channel", "everyone"})
 # A name is repeated at each mention, so both its length and the repeats must be bounded.
 _MAX_NAME_CHARS = 100
 _MAX_NAMES = 500
+# Rendering a message holds up every other call. This much covers a text and its copy in blocks.
+_MAX_MESSAGE_CHARS = 3 * MAX_READ_CHARS
+_PART_CHARS = 10  # What a part costs besides its text.
 
 
 def unescape(text: str) -> str:
@@ -48,8 +51,16 @@ class Markup:
     users: Json
     labels: dict[str, str] = field(default_factory=dict)
     names_left: int = _MAX_NAMES
+    chars_left: int = _MAX_MESSAGE_CHARS
+
+    def admits(self, text: str) -> bool:
+        """Count one more part of the message, and say whether it is still worth reading."""
+        self.chars_left -= min(len(text), MAX_READ_CHARS) + _PART_CHARS
+        return self.chars_left >= 0
 
     def render(self, text: str) -> str:
+        if not (text and self.admits(text)):
+            return ""
         text = head(text)
         return unescape(_TAG.sub(self._tag, text) if "<" in text else text)
 

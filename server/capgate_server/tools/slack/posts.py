@@ -37,8 +37,11 @@ def read_post(hit: Json, users: Json, seal: Seal | None = None, privacy: str = "
     # Asked for a reply's own ts, Slack returns that reply alone.
     root = thread_ts or ts
     readable = _CHANNEL_ID.fullmatch(channel_id) and _TS.fullmatch(root)
+    markup = Markup(users, {channel_id: channel_name})
+    text = render_message(hit, markup)
     return Post(
-        text=render_message(hit, Markup(users, {channel_id: channel_name})),
+        text=text,
+        partial=markup.chars_left < 0,
         channel=channel_name or channel_id,
         channel_id=channel_id,
         user=text_at(hit, "username")

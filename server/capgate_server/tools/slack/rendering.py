@@ -26,7 +26,7 @@ def render_message(message: Json, markup: Markup) -> str:
     parts = [
         body,
         *(_lines(_unsaid(_attachment(each, markup), said)) for each in attachments),
-        *(f"[file: {name}]" for name in names if name),
+        *(f"[file: {name}]" for name in names if name and markup.admits(name)),
     ]
     return _lines(dict.fromkeys(parts))
 
@@ -58,6 +58,7 @@ def _attachment(attachment: Json, markup: Markup) -> Iterable[str]:
         *(
             ": ".join(filter(None, [at(field, "title"), at(field, "value")]))
             for field in objects_at(attachment, "fields")
+            if markup.admits("")
         ),
     ]
     # The fallback repeats the content where there is some, or is noise such as an image's size.
@@ -69,7 +70,7 @@ def _attachment(attachment: Json, markup: Markup) -> Iterable[str]:
 
 
 def _unsaid(parts: Iterable[str], said: str) -> list[str]:
-    return [part for part in parts if _phrase(part) not in said]
+    return [part for part in parts if part and _phrase(part) not in said]
 
 
 def _words(text: str) -> list[str]:
