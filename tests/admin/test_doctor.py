@@ -79,7 +79,7 @@ async def test_each_wrong_setting_of_nango_is_named_alone(start_gateway, nango):
 async def test_each_fault_of_nango_is_named_alone(gateway):
     for reply, name, words in [
         (Reply(b"Bad gateway", 502), "nango url", "HTTP 502"),
-        (Reply({"error": {"code": "malformed_auth_header"}}, 401), "nango url", "that it is up"),
+        (Reply({"error": {"code": "malformed_auth_header"}}, 401), "nango database", "is down"),
         (Reply({"error": {"code": "forbidden"}}, 403), "nango key", "the scopes"),
         (TOO_MANY, "nango rate limit", "raise DEFAULT_RATE_LIMIT_PER_MIN"),
     ]:

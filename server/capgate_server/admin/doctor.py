@@ -17,6 +17,7 @@ from capgate_server.store.connections import Connection
 from capgate_server.store.database import ADMIN_TIMEOUT_SECONDS, DatabaseError
 
 _NANGO_DEFAULT_LIMIT = 200
+_NANGO_CHECKS = {Cause.DATABASE_DOWN: "nango database", Cause.RATE_LIMITED: "nango rate limit"}
 
 
 async def diagnose(op: Operation, request: api.DiagnoseRequest) -> api.DiagnoseResponse:
@@ -47,7 +48,7 @@ async def _database(op: Operation) -> list[api.Check]:
         async with op.database.borrow() as sql:
             pending = await schema.pending(sql)
     except DatabaseError as error:
-        fix = "Check the PostgreSQL at CAPGATE_DATABASE_URL or, if that is unset, restart capgate."
+        fix = "Check the PostgreSQL at CAPGATE_DATABASE_URL or, if that is unset, capgate's log."
         return [_failed("database", f"It does not answer ({error.kind})", fix)]
     migrations = _ok("migrations", "Up to date")
     if pending:
@@ -62,7 +63,7 @@ async def _nango(op: Operation) -> list[api.Check]:
     except Fault as fault:
         if fault.cause in (Cause.UNSET, Cause.UNAVAILABLE):
             return [_failed("nango url", fault.detail, remedy(fault))]
-        name = "nango rate limit" if fault.cause is Cause.RATE_LIMITED else "nango key"
+        name = _NANGO_CHECKS.get(fault.cause, "nango key")
         return [reached, _failed(name, fault.detail, remedy(fault))]
     rate = _ok("nango rate limit", f"{limit} requests a minute" if limit else "None reported")
     if limit and limit <= _NANGO_DEFAULT_LIMIT:

@@ -16,6 +16,7 @@ from capgate_server.settings import NangoSettings
 
 _REMEDIES = {
     Cause.UNSET: "Set both and restart.",
+    Cause.DATABASE_DOWN: "Nango answers so when its own database is down: check that; try again.",
     Cause.KEY_REFUSED: "Set NANGO_SECRET_KEY to an API key of this Nango.",
     Cause.KEY_FORBIDDEN: "Give NANGO_SECRET_KEY the scopes that docs/setup.md lists.",
     Cause.INTEGRATION_MISSING: "Create it in Nango, or name another with --nango-integration.",
@@ -23,7 +24,7 @@ _REMEDIES = {
     Cause.RATE_LIMITED: "Wait a minute, and raise DEFAULT_RATE_LIMIT_PER_MIN on Nango.",
     Cause.UNAVAILABLE: "Check that NANGO_SERVER_URL is Nango's API and that it is up; try again.",
 }
-_PASSING = frozenset({Cause.RATE_LIMITED, Cause.UNAVAILABLE})
+_PASSING = frozenset({Cause.DATABASE_DOWN, Cause.RATE_LIMITED, Cause.UNAVAILABLE})
 
 Shape = TypeVar("Shape", bound=BaseModel)
 

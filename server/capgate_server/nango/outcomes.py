@@ -33,6 +33,7 @@ class Reply:
 class Cause(Enum):
     UNSET = auto()
     UNAVAILABLE = auto()
+    DATABASE_DOWN = auto()
     KEY_REFUSED = auto()
     KEY_FORBIDDEN = auto()
     RATE_LIMITED = auto()
@@ -61,7 +62,7 @@ _NANGO_ERRORS = {
     (400, "unknown_provider"): Cause.INTEGRATION_MISSING,
     (400, "unknown_provider_config"): Cause.INTEGRATION_MISSING,
     (401, "invalid_secret_key_format"): Cause.KEY_REFUSED,
-    (401, "malformed_auth_header"): Cause.UNAVAILABLE,
+    (401, "malformed_auth_header"): Cause.DATABASE_DOWN,
     (401, "missing_auth_header"): Cause.KEY_REFUSED,
     (401, "unknown_account"): Cause.KEY_REFUSED,
     (402, "plan_limit"): Cause.UNAVAILABLE,
