@@ -2,6 +2,7 @@
 
 import secrets
 import subprocess
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -41,10 +42,14 @@ _SWITCHED_OFF = (
 
 
 def install(python: str) -> None:
-    if not (_HOME / "bin/uvicorn").exists():
-        subprocess.run(["uv", "venv", "--quiet", "--clear", "--python", python, _HOME], check=True)
-        install = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", _PYTHON]
-        subprocess.run([*install, REQUIREMENT], check=True)
+    """Exits with the remedy, below uv's own account of the failure."""
+    if (_HOME / "bin/uvicorn").exists():
+        return
+    if subprocess.call(["uv", "venv", "--quiet", "--clear", "--python", python, _HOME]):
+        sys.exit("ContextForge needs Python 3.12 or 3.13. Give its path with --peer-python.")
+    install = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", _PYTHON]
+    if subprocess.call([*install, REQUIREMENT]):
+        sys.exit(f"Could not install {REQUIREMENT}. Leave out --peer to measure the rest.")
 
 
 class Peer:
