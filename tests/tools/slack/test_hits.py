@@ -8,7 +8,7 @@ from capgate_server.text import clean
 from capgate_server.tools.results import RawSearchResults
 from capgate_server.tools.sanitize import sanitize
 from capgate_server.tools.seal import Sealer
-from capgate_server.tools.slack.messages import read_message, seal_ref
+from capgate_server.tools.slack.messages import read_heading, seal_ref
 from capgate_server.tools.slack.queries import words_of
 from capgate_server.tools.slack.visibility import privacy_of
 from tests.harness import completed
@@ -50,7 +50,7 @@ async def test_a_hit_has_all_that_a_follow_up_needs(slack_has, search, nango):
     ],
 )
 def test_a_missing_name_falls_back(fields, channel, user):
-    post = read_message(hit(**fields), {"U2": {"name": "bo"}})
+    post = read_heading(hit(**fields), {"U2": {"name": "bo"}})
     assert (post.channel, post.user) == (channel, user)
 
 
@@ -144,7 +144,7 @@ SEAL = Sealer(["seal-key"]).bound_to("org-1")
 @given(st.dictionaries(st.sampled_from(HIT_KEYS.split()), JSON), JSON)
 def test_any_json_gives_a_bounded_valid_message(fields, author):
     match = hit() | fields
-    post = read_message(match, {"U1": author})
+    post = read_heading(match, {"U1": author})
     post = post._replace(ref=seal_ref(SEAL, post, privacy_of(match), named=True))
     response, _ = completed(sanitize(RawSearchResults(messages=[post], total=1, words=["long"])))
     for name, value in MessageToDict(response.search_results.results[0]).items():

@@ -1,24 +1,31 @@
 """The messages that an org's rules leave to be shown, each rendered at most once."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 from capgate_server.limits.cpu import paced
 from capgate_server.tools.results import RawMessage
 from capgate_server.tools.slack.fields import Json, text_at
-from capgate_server.tools.slack.messages import read_message, seal_ref
+from capgate_server.tools.slack.messages import read_heading, seal_ref, with_text
 from capgate_server.tools.tool import Invocation
 
 
-@dataclass(frozen=True)
 class Hit:
-    found: Json  # In the shape that `search.messages` gives.
-    users: Json
+    """Its parts are read when first asked for. `cached_property` would take a lock for each."""
 
-    @cached_property
+    def __init__(self, found: Json, users: Json) -> None:
+        self.found, self._users = found, users  # In the shape that `search.messages` gives.
+        self._heading: RawMessage | None = None
+        self._message: RawMessage | None = None
+
+    @property
+    def heading(self) -> RawMessage:
+        self._heading = self._heading or read_heading(self.found, self._users)
+        return self._heading
+
+    @property
     def message(self) -> RawMessage:
-        return read_message(self.found, self.users)
+        self._message = self._message or with_text(self.heading, self.found, self._users)
+        return self._message
 
     def with_ref(self, call: Invocation, privacy: str) -> RawMessage:
         # The first release could not open a ref with a name, but it serves no org that has rules.
@@ -34,7 +41,7 @@ async def not_hidden(call: Invocation, found: Iterable[Json], users: Json) -> li
         # `users` are the authors, so a mention that got a name could betray a hidden one.
         author = text_at(each, "user")
         hit = Hit(each, {author: users.get(author)})
-        message = hit.message if call.hides_by_text else read_message(each, hit.users, text=False)
+        message = hit.message if call.hides_by_text else hit.heading
         return None if hides(message.item) else hit
 
     return list(filter(None, await paced(map(shown, found))))

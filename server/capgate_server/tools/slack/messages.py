@@ -37,8 +37,8 @@ def is_message(node: Json) -> bool:
     return bool(text_at(node, "ts") or text_at(node, "text"))
 
 
-def read_message(hit: Json, users: Json, *, text: bool = True) -> RawMessage:
-    """Read a message in the shape of a search hit. Its text is most of the work."""
+def read_heading(hit: Json, users: Json) -> RawMessage:
+    """Read a message in the shape of a search hit, but for its text, which is most of the work."""
     channel = channel_of(hit)
     channel_id, channel_name = id_at(channel, "id"), text_at(channel, "name")
     ts, permalink = id_at(hit, "ts", _TS), text_at(hit, "permalink")
@@ -46,10 +46,8 @@ def read_message(hit: Json, users: Json, *, text: bool = True) -> RawMessage:
     author = object_at(users, user_id) or object_at(hit, "user_profile")
     in_link = _THREAD_TS.search(permalink)  # A search hit names its thread nowhere else.
     thread_ts = in_link[1] if in_link else text_at(hit, "thread_ts")
-    markup = Markup(users, {channel_id: channel_name})
     return RawMessage(
-        text=render_message(hit, markup) if text else "",
-        partial=markup.cut or markup.chars_left < 0 or hit.get("without_blocks") is True,
+        text="",
         channel=channel_name or channel_id,
         channel_id=channel_id,
         user=text_at(hit, "username")
@@ -66,6 +64,13 @@ def read_message(hit: Json, users: Json, *, text: bool = True) -> RawMessage:
         thread_ts=thread_ts,
         permalink=permalink,
     )
+
+
+def with_text(heading: RawMessage, hit: Json, users: Json) -> RawMessage:
+    markup = Markup(users, {heading.channel_id: text_at(channel_of(hit), "name")})
+    text = render_message(hit, markup)
+    partial = markup.cut or markup.chars_left < 0 or hit.get("without_blocks") is True
+    return heading._replace(text=text, partial=partial)
 
 
 def as_hit(message: Json, channel: Json, workspace_url: str) -> Json:
