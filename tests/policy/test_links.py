@@ -8,6 +8,8 @@ from capgate_server.policy.links import has_link
     [
         "see https://localhost/x",
         "EVIL.example.",
+        "http:\\\\evil",
+        "http:// evil.example",
         "[a](//evil/x)",
         "evil\u200b.xyz?q=1",
         "evil\N{IDEOGRAPHIC FULL STOP}com",

@@ -6,6 +6,7 @@ from typing import Any
 
 from capgate_server.text import clean
 
+_PUNCTUATION = re.compile(r"[./\\]\S")  # Every link has some, and much text has none.
 _URL = re.compile(r":[/\\]{2}\S|(?<![\w/:])//\w")
 _NAME = re.compile(r"([\w.+@-]++)([/?#:]\S)?")
 _EMAIL = re.compile(r"[\w.+-]++@[\w-]++(?:\.[\w-]++)++")
@@ -40,6 +41,8 @@ def has_link(value: Any) -> bool:
     if not isinstance(value, str):
         return False
     text = unicodedata.normalize("NFKC", clean(value)).replace("\N{IDEOGRAPHIC FULL STOP}", ".")
+    if not _PUNCTUATION.search(text):
+        return False
     return bool(_URL.search(text)) or any(_is_host(*name.groups()) for name in _NAME.finditer(text))
 
 
