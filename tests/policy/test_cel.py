@@ -1,9 +1,14 @@
-"""Conditions that are evaluated together answer as they would alone."""
+"""Conditions answer as CEL's library would, however they are compiled and grouped."""
 
+import subprocess
+import sys
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capgate_server.policy.cel import Condition, Values, all_false
+from capgate_server.policy import cel
+from capgate_server.policy.cel import Condition, Program, readable
 
 TEXTS = (
     "false // a comment",
@@ -14,13 +19,115 @@ TEXTS = (
     "true ? params.b : false",
     "1 / 0 == 1 && has(params.a)",
     'context.plan == "free"',
+    'params.a.matches("^x")',
+    "params.?b.optMap(b, b == 2).orValue(true)",
+    "type(params.a) == list",
+    '[{"user": "x"}].all(each, each.user == caller.user)',
+    'strings.quote("x").size() == 3',
+    "dyn(optional.of(true))",
+    'dyn(duration("1s"))',
 )
-CONDITIONS = [Condition(text, with_item=False) for text in TEXTS]
+CONDITIONS = {text: Condition(text, with_item=False) for text in TEXTS}
 PARAMS = st.dictionaries(st.sampled_from("ab"), st.sampled_from([False, True, 0, 2, "x", "y", []]))
 
 
-@given(st.integers(0, 45), st.lists(st.sampled_from(CONDITIONS), max_size=3), PARAMS)
-def test_together_they_are_false_only_if_each_is(padding, conditions, params):
-    conditions, values = CONDITIONS[:1] * padding + conditions, Values({"params": params})
+def by_the_library(text, variables):
+    try:
+        result = cel._environment(with_item=False).compile(text).eval(data=variables).value()
+    except RuntimeError:
+        return None
+    return result if isinstance(result, bool) else None
 
-    assert all_false(conditions, values) == all(c.evaluate(values) is False for c in conditions)
+
+@given(st.lists(st.sampled_from(TEXTS), max_size=4), PARAMS)
+def test_together_each_answers_as_it_would_alone(texts, params):
+    variables = {"params": params, "caller.user": "ada"}
+    expected = [
+        None if CONDITIONS[text].alone.misfit(variables) else by_the_library(text, variables)
+        for text in texts
+    ]
+
+    assert Program([CONDITIONS[text] for text in texts]).evaluate(variables) == expected
+
+
+def test_one_conditions_loops_do_not_use_up_anothers_allowance():
+    condition = Condition("params.a.all(each, each == 0)", with_item=False)
+
+    assert Program([condition] * 3).evaluate({"params": {"a": [0] * 6000}}) == [True] * 3
+
+
+PIECES = ["a", "É", ".", "^", "$", "|", "+", "(?i)", "(?s)", "(b|)", r"\b", r"\d", r"\x00", "[^a]"]
+
+
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=5).map("".join),
+    st.text("aAbéÉ1 \n\N{ROCKET}", max_size=6),
+    st.sampled_from(["params.a.matches(r'{}')", "matches(params.a + '\\u0000a', r'{}')"]),
+)
+def test_a_compiled_regex_matches_what_the_librarys_own_would(pattern, text, form):
+    variables, when = {"params": {"a": text}}, form.format(pattern)
+    if (expected := by_the_library(when, variables)) is None:
+        with pytest.raises(ValueError, match="invalid regular expression"):
+            Condition(when, with_item=False)
+    else:
+        assert Condition(when, with_item=False).alone.evaluate(variables) == [expected]
+
+
+def test_a_constant_regex_is_compiled_once(monkeypatch):
+    program = Condition('params.a.matches("^once$")', with_item=False).alone
+    used, regex = [], cel._regex
+    monkeypatch.setattr(cel, "_regex", lambda pattern: used.append(regex(pattern)) or used[-1])
+
+    results = [program.evaluate({"params": {"a": text}}) for text in ("once", "twice")]
+
+    assert results == [[True], [False]]
+    assert used[0] is used[1]
+
+
+@pytest.mark.parametrize("shape", ["[1].all(x, {})", "{{1: {}}}[1]", "!({} || false)", "[{}][0]"])
+def test_at_any_depth_a_condition_is_either_refused_or_evaluated(shape):
+    text, outcomes = "true", set()
+    for _ in range(40):
+        text = shape.format(text)
+        try:
+            [holds, _] = Program([Condition(text, with_item=False)] * 2).evaluate({})
+            outcomes.add(type(holds))
+        except ValueError as error:
+            outcomes.add(str(error))
+
+    assert outcomes == {bool, "is nested too deeply"}
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "[1].all(x, {})",
+        "[{}].exists_one(x, x)",
+        "[1].map(x, {}, x) == []",
+        "optional.of(1).optMap(x, {}).value()",
+        "optional.of(1).optFlatMap(x, optional.of({})).value()",
+        "{{({}): 1}} == {{}}",
+        "google.protobuf.BoolValue{{value: {}}} == true",
+    ],
+)
+def test_what_is_read_is_found_wherever_it_stands(shape):
+    condition = Condition(shape.format('call.has_link && .params.to == "a"'), with_item=False)
+
+    assert condition.variables == {"call.has_link", "params"}
+    assert condition.compared_with == {("params", "to"): {"string"}}
+
+
+@given(st.text("\0\\x0u'\"", max_size=8))
+def test_only_a_real_nul_is_unreadable(text):
+    for value in ({"a": [text]}, {text: 1}):
+        assert (readable(value) is None) == ("\0" in text)
+
+
+def test_the_libraries_are_not_imported_until_there_is_a_rule():
+    code = """
+import sys, capgate_server.app
+from capgate_server.policy.rules import _RuleSet
+_RuleSet(()).objecting.not_false({})
+print(*(name for name in ("cel_expr_python", "re2") if name in sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

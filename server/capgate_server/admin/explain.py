@@ -1,7 +1,6 @@
 """Shows an operator every gate, by the query and the function that decide real calls."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import ceil
 from shlex import quote
 
@@ -105,23 +104,22 @@ def _add_verdict(
     given: PolicyInput,
     rules: list[Rule],
 ) -> None:
-    call = CallRules.of(rules, given, {})
+    call = CallRules(rules, given, {})
     if not given.action.write:
         response.hiding_rules.extend(rule.name for rule in call.hiding)
     if request.HasField("params"):
         try:
-            call = replace(
-                call, params=given.action.parameters.check(arguments_in(request.params)).params
-            )
+            params = given.action.parameters.check(arguments_in(request.params)).params
         except ToolCallError as error:
             raise RpcError(StatusCode.INVALID_ARGUMENT, f"params: {error.hint}") from None
+        call = CallRules(rules, given, params)
     else:
         reading = [
             r
             for r in call.rules
             if r.condition.variables & {"params", "call.has_link"} and r not in call.hiding
         ]
-        call = replace(call, rules=[rule for rule in call.rules if rule not in reading])
+        call = CallRules([rule for rule in call.rules if rule not in reading], given, {})
         if names := ", ".join(rule.name for rule in reading):
             response.warnings.append(
                 f"These rules depend on the arguments, so give --params: {names}"

@@ -106,7 +106,7 @@ def _decide(case: _Case, org: Org, rules: Sequence[Rule], registry: Registry) ->
     for gate in gates_for(given):
         if gate.name != "connection" and not gate.is_open(given):  # A file has no connections.
             return _Decision("closed", reason=f"A gate refuses it with {gate.error}.")
-    call = CallRules.of(rules, given, _params(case, action))
+    call = CallRules(rules, given, _params(case, action))
     verdict = call.decide(given.access.run_tools)
     if verdict.effect == DENY:
         return _Decision("denied", verdict.rule, verdict.failure or verdict.reason)

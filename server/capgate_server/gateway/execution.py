@@ -60,7 +60,7 @@ class Executor:
                 connection.workspace.url,
                 metadata,
                 hides,
-                bool(hides) and (rules.fields_read is None or "text" in rules.fields_read),
+                rules.hides_by("text"),
                 access.rules_digest is not None,
             )
             async with (

@@ -125,7 +125,7 @@ class Gateway:
         rules = await self.rules.get(
             call.caller.org_id, given.access.rules_digest, call.deadlines.work
         )
-        return CallRules.of(rules, given, params)
+        return CallRules(rules, given, params)
 
     async def _reserve(self, call: Call, rules: CallRules) -> Repeat | None:
         row = call.audit_row(sending=True)

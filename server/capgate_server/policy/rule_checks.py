@@ -6,6 +6,7 @@ from typing import Any
 
 from capgate.v1 import orgs_pb2 as api
 from capgate_server.names import unknown
+from capgate_server.policy.cel import MAX_REGEX_SIZE, Condition, RegexSizeError
 from capgate_server.policy.rules import ALLOW, ASK, DENY, HIDE, Rule
 from capgate_server.tools.parameters import types_of
 from capgate_server.tools.registry import Registry
@@ -24,11 +25,22 @@ def rule_problems(org: api.Org, registry: Registry) -> Findings:
     if len(org.rules) > MAX_RULES:
         yield "rules", f"an org may have {MAX_RULES}"
         return
+    regex_size = 0
     for index, spec in enumerate(org.rules):
-        problems = list(_shape_problems(spec, org, registry)) or _condition_problems(
-            spec, org, registry
-        )
-        yield from ((f"rules[{index}].{path}", cause) for path, cause in problems)
+        if problems := list(_shape_problems(spec, org, registry)):
+            yield from ((f"rules[{index}].{path}", cause) for path, cause in problems)
+            continue
+        try:
+            condition = Rule(spec).condition
+            if (regex_size := regex_size + condition.regex_size) > MAX_REGEX_SIZE:
+                raise RegexSizeError
+            causes = list(_condition_problems(condition, spec, org, registry))
+        except RegexSizeError as error:
+            yield f"rules[{index}].when", str(error)
+            return  # Each further one could take a second to compile.
+        except ValueError as error:
+            causes = [str(error)]
+        yield from ((f"rules[{index}].when", cause) for cause in causes)
 
 
 def rule_warnings(org: api.Org, registry: Registry) -> Findings:
@@ -86,26 +98,24 @@ def _shape_problems(spec: api.Rule, org: api.Org, registry: Registry) -> Finding
         yield "when", f"may have {MAX_CONDITION_CHARS} characters, and no NUL"
 
 
-def _condition_problems(spec: api.Rule, org: api.Org, registry: Registry) -> Findings:
-    try:
-        condition = Rule(spec).condition
-    except ValueError as error:
-        yield "when", str(error)
-        return
+def _condition_problems(
+    condition: Condition, spec: api.Rule, org: api.Org, registry: Registry
+) -> Iterator[str]:
     for variable, name in sorted(condition.names):
         kind, names = _names_for(variable, org, registry)
         if name not in names:
-            yield "when", unknown(kind, name, names)
+            yield unknown(kind, name, names)
     actions = _actions(spec, registry).values()
     for name, key in sorted(key for key in condition.keys if key[0] != "context"):
         known = [_keys_of(action, name) for action in actions]
-        if not (rules := [keys[key] for keys in known if key in keys]):
+        if not (schemas := [keys[key] for keys in known if key in keys]):
             kind = "parameter" if name == "params" else "field"
-            yield "when", unknown(kind, key, {each for keys in known for each in keys})
-        elif (compared := condition.compared_with.get((name, key))) and all(map(types_of, rules)):
-            types = {each.replace("integer", "number") for rule in rules for each in types_of(rule)}
-            if not types & compared:
-                yield "when", f"{name}.{key} is of type {min(types)}, not {min(compared)}"
+            yield unknown(kind, key, {each for keys in known for each in keys})
+        elif all(map(types_of, schemas)):
+            types = {each.replace("integer", "number") for s in schemas for each in types_of(s)}
+            for wanted in condition.types_wanted((name, key)):
+                if not types & wanted:
+                    yield f"{name}.{key} is of type {min(types)}, not {min(wanted)}"
 
 
 def _names_for(variable: str, org: api.Org, registry: Registry) -> tuple[str, set[str]]:
