@@ -169,6 +169,7 @@ async def _remote_tools(op: Operation, connection: Connection) -> list[api.Check
         # In the file's own names: nothing that the server says today is repeated.
         lists = {
             "Gone": drift.gone,
+            "Changed, and may now write without approval": drift.may_write,
             "Changed": drift.changed,
             "No mcp_digest to compare": drift.unpinned,
         }
@@ -176,8 +177,10 @@ async def _remote_tools(op: Operation, connection: Connection) -> list[api.Check
         command = f"capgate tools import mcp {quote(owner.org_id)} {integration} --name {tool.name}"
         command += f" --path {quote(drift.path)}"
         fix = f"Import it again, and review the difference: {command}"
-        if drift.gone or drift.changed:
-            checks.append((_failed if drift.gone else _warning)(name, detail, fix))
+        if drift.gone or drift.may_write:
+            checks.append(_failed(name, detail, fix))
+        elif drift.changed:
+            checks.append(_warning(name, detail, fix))
         else:
             checks.append(_ok(name, detail or "As they were imported"))
     return checks

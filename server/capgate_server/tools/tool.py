@@ -112,6 +112,7 @@ class Drift(NamedTuple):
 
     gone: Sequence[str]
     changed: Sequence[str]
+    may_write: Sequence[str]  # Changed reads, which the server does not now call read-only.
     unpinned: Sequence[str]  # The file has no digest to compare.
     path: str  # The server's, for importing it again.
 

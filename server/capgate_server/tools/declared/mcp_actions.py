@@ -26,6 +26,11 @@ def digest(tool: Mapping[str, Any]) -> str:
     return sha256(pinned.encode()).hexdigest()[:16]
 
 
+def says_read_only(tool: Mapping[str, Any]) -> bool:
+    hints = tool.get("annotations")
+    return isinstance(hints, dict) and hints.get("readOnlyHint") is True
+
+
 @dataclass(frozen=True)
 class RemoteServer:
     spec: McpSpec
@@ -44,17 +49,23 @@ class RemoteServer:
         path = self.spec.path
         return ProxyRequest(path, "POST", path, body=tool_call(action, call.params))
 
-    async def digests(self, provider: Provider, _: object = None) -> dict[str, str]:
-        """By each tool's name. It also serves as the check of a new connection."""
+    async def tools(self, provider: Provider, _: object = None) -> dict[str, tuple[str, bool]]:
+        """Each one's digest and read-only hint. It also serves as the check of a new connection."""
         async with open_session(provider, self.spec) as session:
-            return dict(await paced((t["name"], digest(t)) for t in await session.list_tools()))
+            listed = await session.list_tools()
+            return dict(await paced((t["name"], (digest(t), says_read_only(t))) for t in listed))
 
     async def drift(self, provider: Provider) -> Drift:
-        today = await self.digests(provider)
-        pins = [(a.name, a.mcp_digest, today.get(a.mcp_tool)) for a in self.actions if a.mcp_tool]
-        return Drift(
-            gone=[name for name, _, now in pins if not now],
-            changed=[name for name, pin, now in pins if pin and now and pin != now],
-            unpinned=[name for name, pin, now in pins if now and not pin],
-            path=self.spec.path,
-        )
+        today = await self.tools(provider)
+        gone, changed, may_write, unpinned = [], list[str](), list[str](), []
+        for action in self.actions:
+            if not action.mcp_tool:
+                continue
+            now, read_only = today.get(action.mcp_tool, ("", False))
+            if not now:
+                gone.append(action.name)
+            elif not action.mcp_digest:
+                unpinned.append(action.name)
+            elif action.mcp_digest != now:
+                (changed if action.write or read_only else may_write).append(action.name)
+        return Drift(gone, changed, may_write, unpinned, self.spec.path)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-from capgate_server.tools.declared.mcp_actions import digest
+from capgate_server.tools.declared.mcp_actions import digest, says_read_only
 from capgate_server.tools.importers.credentials import is_withheld
 from capgate_server.tools.importers.names import field_name, prose, short_name
 from capgate_server.tools.importers.output import (
@@ -75,11 +75,10 @@ def _action(tool: Json, name: str, taken: Collection[str]) -> Json:
     said = tool.get("description") or tool.get("title")
     # Every paragraph, since an MCP tool's description is already written for a model.
     description = prose(" ".join(said.split()), 2000) if isinstance(said, str) else ""
-    read_only = mapping(tool.get("annotations")).get("readOnlyHint") is True
     return {
         "name": (short := short_name(tool["name"], name, taken)),
         "description": description or f"{short.replace('_', ' ').capitalize()}.",
-        "read_only" if read_only else "write": True,
+        "read_only" if says_read_only(tool) else "write": True,
         "mcp_tool": tool["name"],
         "mcp_digest": digest(tool),
         "parameters": _parameters(mapping(tool.get("inputSchema"))),
