@@ -207,7 +207,7 @@ async def test_hidden_records_leave_no_count_and_no_words_of_the_providers(
         (rule("deny", 'params.query == "" || 5 <= params.query'), "when", "string, not number"),
         (rule("deny", 'params.count.startsWith("1")'), "when", "is of type number, not string"),
         (rule("deny", "[1].all(x, " * 25 + "true" + ")" * 25), "when", "is nested too deeply"),
-        (rule("deny", r'params.query.matches(r"\pL{1000}")'), "when", "250,000 instructions"),
+        (rule("deny", r'params.query.matches(r"\pL{1000}")'), "when", "size of 250,000"),
         (rule("deny", "run.tools.all(item, item != '')"), "when", "item is already a variable"),
         (rule("deny", "params.?query.optMap(call, true).value()"), "when", "call is already a"),
         (rule("hide", 'item.chanel == ""'), "when", 'unknown field "chanel"'),
@@ -226,15 +226,22 @@ async def test_apply_refuses_a_rule_that_could_not_work(gateway, spec, path, cau
     assert cause in refused.value.details()
 
 
-async def test_an_orgs_regexes_share_one_limit_and_checking_stops_there(gateway):
-    rules = [rule("deny", r'params.query.matches(r"\pL{80}")', f"r{n}") for n in range(5)]
-    assert await gateway.apply(with_rules(org(), *rules[:2]))
+@pytest.mark.parametrize(
+    ("when", "most"),
+    [(r'caller.run.matches(r"\pL{80}")', 2), ("||".join(['caller.run.matches("a")'] * 50), 19)],
+    ids=["large", "many"],
+)
+async def test_an_orgs_regexes_share_one_limit_and_checking_stops_there(gateway, when, most):
+    rules = [rule("deny", when, f"r{n}") for n in range(most + 2)]
+    assert await gateway.apply(with_rules(org(), *rules[:most]))
 
     with pytest.raises(grpc.aio.AioRpcError) as refused:
         await gateway.apply(with_rules(org(), *rules))
 
-    assert "rules[2].when: an org's regexes may compile to 250,000" in refused.value.details()
-    assert "rules[3]" not in refused.value.details()
+    assert (
+        f"rules[{most}].when: an org's regexes may have a compiled size" in refused.value.details()
+    )
+    assert f"rules[{most + 1}]" not in refused.value.details()
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from capgate_server.policy import cel_syntax as syntax
 from capgate_server.policy.cel_syntax import Key, Node
 
 MAX_REGEX_SIZE = 250_000  # In RE2's instructions, each of which takes about a microsecond to make.
+_REGEX_OVERHEAD = 250  # What any regex takes to keep, beside its instructions.
 
 _TYPES = {
     **dict.fromkeys(syntax.MAPS, "map<string, dyn>"),
@@ -52,8 +53,8 @@ Variables = Mapping[str, Any]
 class RegexSizeError(ValueError):
     def __init__(self) -> None:
         super().__init__(
-            f"an org's regexes may compile to {MAX_REGEX_SIZE:,} instructions; "
-            "a counted repeat such as {100} multiplies them, so use + and size()"
+            f"an org's regexes may have a compiled size of {MAX_REGEX_SIZE:,} in all; join short "
+            "ones with |, and write + and size() for a counted repeat such as {100}"
         )
 
 
@@ -121,7 +122,7 @@ class Condition:
             self._used_as.add((key, "string"))
         if call.function == "matches" and call.arguments[-1].constant.HasField("text"):
             call.function = _MATCHES
-            self.regex_size += _regex(call.arguments[-1].constant.text).programsize
+            self.regex_size += _size(_regex(call.arguments[-1].constant.text))
             if self.regex_size > MAX_REGEX_SIZE:
                 raise RegexSizeError
 
@@ -211,8 +212,11 @@ def _matches(text: str, pattern: str) -> bool:
     return _regex(pattern).search(text.encode()) is not None
 
 
-# `apply` checks rules in a thread. The 1,000 stands for the states that matching builds.
-@cached(LRUCache(16 * MAX_REGEX_SIZE, lambda regex: regex.programsize + 1000), str, Lock())
+def _size(regex: Any) -> int:
+    return int(regex.programsize) + _REGEX_OVERHEAD
+
+
+@cached(LRUCache(10 * MAX_REGEX_SIZE, _size), key=str, lock=Lock())  # `apply` checks in a thread.
 def _regex(pattern: str) -> Any:
     import re2  # type: ignore[import-untyped]
 
