@@ -71,6 +71,15 @@ def test_a_case_that_fails_or_makes_no_sense_gets_a_line(check, case, line):
     assert line in failure
 
 
+def test_an_id_without_its_name_fails_closed_as_in_a_real_thread(check):
+    orgs = RECIPES + """      - {name: no-cy, when: 'item.user == "cy"', then: hide}\n"""
+    named, unnamed = (HIT % f"{{channel_id: C0HELP, user_id: U0BO{m}}}" for m in (", user: bo", ""))
+
+    result = check(orgs, f"cases:\n- {named.replace('hidden', 'shown')}\n- {unnamed}\n")
+
+    assert result.out == "2 passed, 0 failed.\n"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize(
     "when",

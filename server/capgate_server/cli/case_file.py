@@ -22,6 +22,8 @@ from capgate_server.tools.registry import Registry
 from capgate_server.tools.results import MESSAGE_FIELDS
 from capgate_server.tools.tool import Action
 
+_IDS = {"channel": "channel_id", "user": "user_id", "real_name": "user_id"}
+
 _Outcome = Literal["allowed", "held", "denied", "closed", "hidden", "shown"]
 
 
@@ -159,7 +161,10 @@ def _item(given: Mapping[str, Any], action: Action) -> Mapping[str, Any]:
         _known(f"item.{name}", name, action.fields, "field")
         if is_message and not isinstance(value, str):
             raise _CaseError(f"item.{name}", "should be text, so put it in quotes")
-    return dict.fromkeys(action.fields, "" if is_message else None) | dict(given)
+    if not is_message:
+        return dict.fromkeys(action.fields) | dict(given)
+    # As when Slack gives an id without its name.
+    return {name: "" for name in action.fields if _IDS.get(name) not in given} | dict(given)
 
 
 def _known(key: str, name: str, known: Collection[str], kind: str = "") -> str:
