@@ -7,20 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capgate_server.policy import cel
+from capgate_server.policy import cel, cel_operators
 from capgate_server.policy.cel import Condition, Program, readable
 
 TEXTS = (
     "false // a comment",
     "params.a",
-    'params.a == "x"',
-    "params.a == 1",
+    'type(params.a) == string && params.a == "x"',
+    "type(params.a) == int && params.a in [1, 2]",
     "has(params.b) && params.b > 1",
     "true ? params.b : false",
     "1 / 0 == 1 && has(params.a)",
     'context.plan == "free"',
     'params.a.matches("^x")',
-    "params.?b.optMap(b, b == 2).orValue(true)",
+    "params.?b.optMap(b, b > 1).orValue(true)",
     "type(params.a) == list",
     '[{"user": "x"}].all(each, each.user == caller.user)',
     'strings.quote("x").size() == 3',
@@ -42,12 +42,81 @@ def by_the_library(text, variables):
 @given(st.lists(st.sampled_from(TEXTS), max_size=4), PARAMS)
 def test_together_each_answers_as_it_would_alone(texts, params):
     variables = {"params": params, "caller.user": "ada"}
-    expected = [
-        None if CONDITIONS[text].alone.misfit(variables) else by_the_library(text, variables)
-        for text in texts
-    ]
+    expected = [by_the_library(text, variables) for text in texts]
 
     assert Program([CONDITIONS[text] for text in texts]).evaluate(variables) == expected
+
+
+VALUES = st.sampled_from([None, True, False, 0, 1, 1.0, 2.5, "", "1", "x", [], ["x"], {"x": 1}])
+
+
+def kind(value):
+    return float if type(value) is int else type(value)
+
+
+@given(
+    VALUES,
+    VALUES,
+    st.sampled_from(
+        [
+            "M.a == M.b",
+            "!(M.a != M.b)",
+            "M.a in [M.b]",
+            "M.inner.a == M.inner.b",
+            "M.a in M.list",
+            "M.list.exists(each, each == M.a)",
+            "M.list.map(each, each)[0] == M[M.key]",
+            "(true ? M.a : M.b) == M.?b.orValue(0)",
+        ]
+    ),
+    st.sampled_from(["params", "context", "item"]),
+)
+def test_values_of_two_types_are_never_just_unequal(a, b, form, name):
+    condition = Condition(form.replace("M", name), with_item=True)
+    value = {"a": a, "b": b, "inner": {"a": a, "b": b}, "list": [b], "key": "a"}
+    if kind(a) == kind(b):
+        expected = a == b
+    else:
+        expected = False if name == "item" and None in (a, b) else None
+
+    assert condition.alone.evaluate({name: value}) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("when", "value", "expected"),
+    [
+        ('params.a in ["x", "y"]', "y", True),
+        ('params.a in ["x", "y"]', "z", False),
+        ('params.a in ["x", "y"]', ["x"], None),
+        ("params.a in []", ["x"], False),
+        ('params.a == ["x"]', "x", None),
+        ("params.a == caller.user", ["ada"], None),
+        ("params.a in run.tools", ["gitea"], None),
+        ('"x" in params.a', {"y": 1}, False),
+        ("params.a != null", [], True),
+        ("params.a == 2u", 2.0, True),
+        ("[1].all(each, params.a in [each + 1, each + 2])", 3, True),
+    ],
+)
+def test_comparisons_with_constants_and_variables_are_as_strict(when, value, expected):
+    variables = {"params": {"a": value}, "caller.user": "ada", "run.tools": ["gitea"]}
+
+    assert Condition(when, with_item=False).alone.evaluate(variables) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("when", "cause"),
+    [
+        ("params.many.all(each, true)", "its loops take over 10,000 steps"),
+        ("params.inner.secret > 1", "a key is absent"),
+        ('params.inner.a == "secret"', "a value is of the wrong type"),
+        ("1 / 0 == 1", "an operation does not fit its values"),
+    ],
+)
+def test_a_failure_names_its_cause_and_quotes_nothing(when, cause):
+    variables = {"params": {"many": [0] * 10_001, "inner": {"a": 1}}}
+
+    assert Condition(when, with_item=False).failure(variables) == cause
 
 
 def test_one_conditions_loops_do_not_use_up_anothers_allowance():
@@ -75,8 +144,10 @@ def test_a_compiled_regex_matches_what_the_librarys_own_would(pattern, text, for
 
 def test_a_constant_regex_is_compiled_once(monkeypatch):
     program = Condition('params.a.matches("^once$")', with_item=False).alone
-    used, regex = [], cel._regex
-    monkeypatch.setattr(cel, "_regex", lambda pattern: used.append(regex(pattern)) or used[-1])
+    used, regex = [], cel_operators._regex
+    monkeypatch.setattr(
+        cel_operators, "_regex", lambda pattern: used.append(regex(pattern)) or used[-1]
+    )
 
     results = [program.evaluate({"params": {"a": text}}) for text in ("once", "twice")]
 
@@ -84,7 +155,10 @@ def test_a_constant_regex_is_compiled_once(monkeypatch):
     assert used[0] is used[1]
 
 
-@pytest.mark.parametrize("shape", ["[1].all(x, {})", "{{1: {}}}[1]", "!({} || false)", "[{}][0]"])
+@pytest.mark.parametrize(
+    "shape",
+    ["[1].all(x, {})", "{{1: {}}}[1]", "!({} || false)", "[{}][0]", "dyn({}) == [true].all(x, x)"],
+)
 def test_at_any_depth_a_condition_is_either_refused_or_evaluated(shape):
     text, outcomes = "true", set()
     for _ in range(40):
@@ -114,7 +188,8 @@ def test_what_is_read_is_found_wherever_it_stands(shape):
     condition = Condition(shape.format('call.has_link && .params.to == "a"'), with_item=False)
 
     assert condition.variables == {"call.has_link", "params"}
-    assert condition.compared_with == {("params", "to"): {"string"}}
+    assert condition.used_as == {(("params", "to"), "string")}
+    assert condition.alone.evaluate({"params": {"to": ["a"]}, "call.has_link": True}) == [None]
 
 
 @given(st.text("\0\\x0u'\"", max_size=8))

@@ -210,6 +210,12 @@ async def test_hidden_records_leave_no_count_and_no_words_of_the_providers(
         (rule("deny", r'params.query.matches(r"\pL{1000}")'), "when", "size of 250,000"),
         (rule("deny", "run.tools.all(item, item != '')"), "when", "item is already a variable"),
         (rule("deny", "params.?query.optMap(call, true).value()"), "when", "call is already a"),
+        (rule("deny", '["("].exists(p, params.query.matches(p))'), "when", "one quoted text"),
+        (
+            rule("deny", "true &&\nparams.count ==\n"),
+            "when",
+            "expression, at character 1 of its line 3",
+        ),
         (rule("hide", 'item.chanel == ""'), "when", 'unknown field "chanel"'),
         (rule("deny", "true" + " " * 2000), "when", "may have 2000 characters"),
         (rule("deny", tool="slak_search"), "tool", "unknown tool"),
@@ -224,6 +230,19 @@ async def test_apply_refuses_a_rule_that_could_not_work(gateway, spec, path, cau
         await gateway.apply(with_rules(org(), spec))
     assert f"orgs[0].rules[0].{path}: " in refused.value.details()
     assert cause in refused.value.details()
+
+
+@pytest.mark.parametrize(
+    ("when", "most", "cause"),
+    [("true", 200, "an org may have 200"), ("true".ljust(2000), 20, "40,000 characters in all")],
+    ids=["number", "length"],
+)
+async def test_an_orgs_rules_have_a_limit(gateway, when, most, cause):
+    rules = [rule("deny", when, f"r{n}") for n in range(most + 1)]
+    assert await gateway.apply(with_rules(org(), *rules[:most]))
+
+    with pytest.raises(grpc.aio.AioRpcError, match=cause):
+        await gateway.apply(with_rules(org(), *rules))
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,16 @@ from capgate_server.policy.rules import Rule
 from capgate_server.store import orgs
 from capgate_server.store.database import Database
 
-_RULES_KEPT = 5000
+_SIZE_KEPT = 5000
 
 
 class RuleCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         # By digest, so orgs whose rules are the same share them.
-        self._compiled: LRUCache[str | None, list[Rule]] = LRUCache(_RULES_KEPT, getsizeof=len)
+        self._compiled: LRUCache[str | None, list[Rule]] = LRUCache(
+            _SIZE_KEPT, lambda rules: sum(rule.size for rule in rules)
+        )
 
     async def get(self, org_id: str, digest: str | None, deadline: float) -> Sequence[Rule]:
         if digest is None:

@@ -4,58 +4,45 @@ The libraries are large, so they are imported only once some org has a rule.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from threading import Lock
 from typing import Any
 
-from cachetools import LRUCache, cached
 from google.protobuf.message import DecodeError
 
+from capgate_server.policy import cel_operators as operators
 from capgate_server.policy import cel_syntax as syntax
 from capgate_server.policy.cel_syntax import Key, Node
 
-MAX_REGEX_SIZE = 250_000  # In RE2's instructions, each of which takes about a microsecond to make.
-_REGEX_OVERHEAD = 250  # What any regex takes to keep, beside its instructions.
-
-_TYPES = {
-    **dict.fromkeys(syntax.MAPS, "map<string, dyn>"),
+_SCALARS = {
     **dict.fromkeys(("caller.specialist", "caller.user", "caller.run"), "string"),
     **dict.fromkeys(("call.tool", "call.action"), "string"),
     **dict.fromkeys(("call.write", "call.has_link", "run.untrusted"), "bool"),
-    "run.tools": "list<string>",
 }
-_RESERVED = {name.partition(".")[0] for name in _TYPES}
+_TYPES = _SCALARS | {"run.tools": "list<string>"} | dict.fromkeys(syntax.MAPS, "map<string, dyn>")
+_RESERVED = {operators.LEFT, operators.RIGHT, *(name.partition(".")[0] for name in _TYPES)}
 _NAMING = ("call.tool", "call.action", "caller.specialist", "run.tools")
+_EQUALITIES = ("_==_", "_!=_", "@in")
 _ORDERINGS = ("_<_", "_<=_", "_>_", "_>=_")
 _STRING_METHODS = ("contains", "startsWith", "endsWith", "matches", "lowerAscii", "upperAscii")
-# The library compiles a regex again at each evaluation, which for `\pL{100}` takes 100 ms. So a
-# `matches` with a constant pattern is renamed to this function, which no rule can spell.
-_MATCHES = "@matches"
 _UNREADABLE = {
     "params": "an argument holds a NUL",
     "context": "context holds a NUL, is too large or is not an object",
 }
-_JSON_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "number",
-    float: "number",
-    list: "array",
-    dict: "object",
+# CEL's own words are not passed on, since they can quote a value.
+_CAUSES = {
+    "INTERNAL: Iteration budget": "its loops take over 10,000 steps",
+    "NOT_FOUND": "a key is absent",
+    "UNKNOWN: No matching overloads": "a value is of the wrong type",
 }
-_COMPILER_MESSAGE = re.compile(r"<input>:\d+:(\d+): (.*?)(?: \(in container ''\))?$", re.MULTILINE)
+_JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
+_COMPILER_MESSAGE = re.compile(
+    r"<input>:(\d+):(\d+): (.*?)(?: \(in container ''\))?(?: \[[A-Z_]+\])?$", re.MULTILINE
+)
+_TOO_DEEP = "is nested too deeply"
 
 Variables = Mapping[str, Any]
-
-
-class RegexSizeError(ValueError):
-    def __init__(self) -> None:
-        super().__init__(
-            f"an org's regexes may have a compiled size of {MAX_REGEX_SIZE:,} in all; join short "
-            "ones with |, and write + and size() for a counted repeat such as {100}"
-        )
 
 
 class Condition:
@@ -66,38 +53,42 @@ class Condition:
         self.keys: set[Key] = set()
         self.tested: set[Key] = set()  # Those whose presence it asks about.
         self.names: set[tuple[str, str]] = set()  # Such as ("call.tool", "gitea").
-        # CEL finds a list simply unequal to a text, so a value of another type must not reach it.
-        self.compared_with: dict[Key, set[str]] = defaultdict(set)
+        self.used_as: set[tuple[Key, str]] = set()  # Each with a JSON type.
         self.regex_size = 0
-        self._used_as: set[tuple[Key, str]] = set()  # Where another type is an error in CEL.
         self._whole_uses = Counter[str]()  # Of each variable, but for those that name a key.
-        root = _checked(text, with_item=with_item)
-        if (key := syntax.key(root)) and not syntax.is_test(root):
-            self.compared_with[key].add("boolean")
-        for node in syntax.nodes(root):
-            self._inspect(node)
-        self.tree: bytes = root.SerializeToString()
+        try:
+            root = syntax.root_of(_checked(text, with_item=with_item))
+            self._note_use(root, "boolean")
+            nodes = list(syntax.nodes(root))
+            for node in nodes:
+                self._inspect(node)
+            for node in reversed(nodes):  # A node is rewritten after all that are inside it.
+                self._rewrite(node, with_item=with_item)
+            self.tree: bytes = root.SerializeToString()
+            _expression([self])
+        except (DecodeError, RuntimeError):
+            raise ValueError(_TOO_DEEP) from None
 
     def reads_whole(self, name: str) -> bool:
         return self._whole_uses[name] > 0
-
-    def types_wanted(self, key: Key) -> list[set[str]]:
-        """A value must have a type from each of these, for every use of it to work."""
-        wanted = [{kind} for used, kind in sorted(self._used_as) if used == key]
-        return [*wanted, self.compared_with[key]] if key in self.compared_with else wanted
 
     @cached_property
     def alone(self) -> "Program":
         return Program([self])
 
     def failure(self, variables: Variables) -> str:
-        """Why it cannot be evaluated. CEL's own words are not used: they can quote a value."""
-        absent = (
-            f"{name}.{key} is absent"
-            for name, key in sorted(self.keys - self.tested)
-            if key not in variables[name]
-        )
-        return self.alone.misfit(variables) or next(absent, "an operation does not fit its values")
+        """Why it cannot be evaluated."""
+        if cause := self.alone.unreadable(variables):
+            return cause
+        for (name, key), kind in sorted(self.used_as):
+            if key in variables[name] and _JSON_TYPES.get(type(variables[name][key])) != kind:
+                return f"{name}.{key} is not of type {kind}"
+        for name, key in sorted(self.keys - self.tested):
+            if key not in variables[name]:
+                return f"{name}.{key} is absent"
+        error = str(self.alone.run(variables))
+        causes = (cause for start, cause in _CAUSES.items() if error.startswith(start))
+        return next(causes, "an operation does not fit its values")
 
     def _inspect(self, node: Node) -> None:
         call = node.call
@@ -111,28 +102,32 @@ class Condition:
             self.keys.add(key)
             if syntax.is_test(node):
                 self.tested.add(key)
-        elif call.function in ("_==_", "_!=_", "@in"):
+        elif call.function in _STRING_METHODS:
+            self._note_use(call.target, "string")
+        elif call.function in _EQUALITIES + _ORDERINGS:
             for one, other in (call.arguments, call.arguments[::-1]):
-                self._note_comparison(one, other, listed=call.function == "@in")
-        elif call.function in _ORDERINGS:
-            for one, other in (call.arguments, call.arguments[::-1]):
-                if (key := syntax.value_key(one)) and (kind := syntax.constant_type(other)):
-                    self._used_as.add((key, kind))
-        elif call.function in _STRING_METHODS and (key := syntax.value_key(call.target)):
-            self._used_as.add((key, "string"))
-        if call.function == "matches" and call.arguments[-1].constant.HasField("text"):
-            call.function = _MATCHES
-            self.regex_size += _size(_regex(call.arguments[-1].constant.text))
-            if self.regex_size > MAX_REGEX_SIZE:
-                raise RegexSizeError
+                for constant in other.list.items if call.function == "@in" else [other]:
+                    self._note_use(one, syntax.constant_type(constant))
+                if call.function in _EQUALITIES and (variable := one.name.name) in _NAMING:
+                    texts = (each.constant.text for each in (other, *other.list.items))
+                    self.names |= {(variable, text) for text in texts if text}
 
-    def _note_comparison(self, one: Node, other: Node, *, listed: bool) -> None:
-        types = set(map(syntax.constant_type, other.list.items if listed else [other]))
-        if (key := syntax.value_key(one)) and types and None not in types:
-            self.compared_with[key].update(map(str, types))
-        if (variable := one.name.name) in _NAMING:
-            texts = (each.constant.text for each in (other, *other.list.items))
-            self.names |= {(variable, text) for text in texts if text}
+    def _note_use(self, node: Node, kind: str | None) -> None:
+        if kind and kind != "null" and (key := syntax.value_key(node)):
+            self.used_as.add((key, kind))
+
+    def _rewrite(self, node: Node, *, with_item: bool) -> None:
+        function = node.call.function
+        if function == "matches":
+            self.regex_size += operators.precompile(node)
+            if self.regex_size > operators.MAX_REGEX_SIZE:
+                raise operators.RegexSizeError
+        elif function in _EQUALITIES and not syntax.key(node):
+            names = {each.name.name for each in syntax.nodes(node)} - {""}
+            if not names <= {*_SCALARS, "run.tools"}:  # Else the compiler has checked the types.
+                # A record's null is how a provider says "none". A claim's is no value to trust.
+                nullable = with_item and names.isdisjoint(_UNREADABLE)
+                operators.make_strict(node, nullable=nullable)
 
 
 class Program:
@@ -140,48 +135,34 @@ class Program:
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self._conditions = conditions
-        self._maps = [name for name in syntax.MAPS if any(name in c.variables for c in conditions)]
-        self._comparisons = sorted(
-            {
-                (*key, tuple(sorted(types)))
-                for each in conditions
-                for key, types in each.compared_with.items()
-            }
-        )
+        self._maps = [name for name in _UNREADABLE if any(name in c.variables for c in conditions)]
 
     def evaluate(self, variables: Variables) -> list[bool | None]:
         """Whether each holds, or None for one that cannot be evaluated."""
         if not self._conditions:
             return []
-        if not self.misfit(variables) and (negations := self._run(variables)):
+        if not self.unreadable(variables) and isinstance(negations := self.run(variables), list):
             return [not each for each in negations]
         if len(self._conditions) == 1:
             return [None]
         return [each.alone.evaluate(variables)[0] for each in self._conditions]
 
-    def misfit(self, variables: Variables) -> str:
+    def unreadable(self, variables: Variables) -> str:
         for name in self._maps:
             if variables.get(name) is None:
-                return _UNREADABLE.get(name, f"there is no {name}")
-        for name, key, types in self._comparisons:
-            value = variables[name].get(key)
-            # A record's null is how a provider says "none". A claim's is not a value to trust.
-            absent = value is None and (name == "item" or key not in variables[name])
-            if not absent and _JSON_TYPES.get(type(value)) not in types:
-                return f"{name}.{key} is not of type {types[0]}"
+                return _UNREADABLE[name]
         return ""
 
-    def _run(self, variables: Variables) -> list[bool] | None:
+    def run(self, variables: Variables) -> object:
+        """The conditions' negations, or an error, which the library may return or raise."""
         try:
-            results = self._expression.eval(data=variables).plain_value()
-        except (RuntimeError, ValueError, TypeError, OverflowError):
-            return None
-        return results if isinstance(results, list) else None  # An error is returned, as text.
+            return self._compiled.eval(data=variables).plain_value()
+        except (RuntimeError, ValueError, TypeError, OverflowError) as error:
+            return error
 
     @cached_property
-    def _expression(self) -> Any:
-        trees = [each.tree for each in self._conditions]
-        return _environment(with_item=True).deserialize(syntax.negations_of(trees))
+    def _compiled(self) -> Any:
+        return _expression(self._conditions)
 
 
 def readable(value: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
@@ -189,46 +170,25 @@ def readable(value: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     return None if "\\x00" in repr(value).replace("\\\\", "") else value
 
 
-def _checked(text: str, *, with_item: bool) -> Node:
+def _checked(text: str, *, with_item: bool) -> bytes:
     try:
         checked = _environment(with_item=with_item).compile(text)
     except RuntimeError as error:
-        found = _COMPILER_MESSAGE.search(str(error))
-        cause = f"{found[2]}, at character {found[1]}" if found else str(error)
+        if not (found := _COMPILER_MESSAGE.search(str(error))):
+            raise ValueError(_TOO_DEEP if "recursion limit" in str(error) else str(error)) from None
+        line, character, cause = found.groups()
+        cause += f", at character {character}" + (f" of its line {line}" if line != "1" else "")
         if re.match(r"undeclared reference to 'item\b", cause):
             cause += "; only a rule that hides has an item"
-        raise ValueError("is nested too deeply" if "recursion limit" in cause else cause) from None
+        raise ValueError(cause) from None
     if (result := checked.return_type().name()) not in ("BOOL", "DYN"):
         raise ValueError(f"should be true or false, not {result.lower()}")
-    try:
-        root = syntax.root_of(checked.serialize())
-        _environment(with_item=True).deserialize(syntax.negations_of([root.SerializeToString()]))
-    except (DecodeError, RuntimeError):
-        raise ValueError("is nested too deeply") from None
-    return root
+    return bytes(checked.serialize())
 
 
-def _matches(text: str, pattern: str) -> bool:
-    return _regex(pattern).search(text.encode()) is not None
-
-
-def _size(regex: Any) -> int:
-    return int(regex.programsize) + _REGEX_OVERHEAD
-
-
-@cached(LRUCache(10 * MAX_REGEX_SIZE, _size), key=str, lock=Lock())  # `apply` checks in a thread.
-def _regex(pattern: str) -> Any:
-    import re2  # type: ignore[import-untyped]
-
-    options = re2.Options()
-    options.never_capture, options.log_errors = True, False
-    try:
-        return re2.compile(pattern.encode(), options)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        if cause.startswith("pattern too large"):
-            raise RegexSizeError from None
-        raise ValueError(f"invalid regular expression: {cause}") from None
+def _expression(conditions: Sequence[Condition]) -> Any:
+    negations = syntax.negations_of([each.tree for each in conditions])
+    return _environment(with_item=True).deserialize(negations)
 
 
 @cache
@@ -236,15 +196,9 @@ def _environment(*, with_item: bool) -> Any:
     from cel_expr_python import cel  # type: ignore[import-untyped]
     from cel_expr_python.ext import ext_optional, ext_strings  # type: ignore[import-untyped]
 
-    string, boolean = cel.Type.STRING, cel.Type.BOOL
-    overloads = [
-        cel.Overload(name, boolean, [string, string], is_member=name == "method", impl=_matches)
-        for name in ("method", "function")
-    ]
+    variables = {name: cel.Type(of) for name, of in _TYPES.items() if with_item or name != "item"}
     return cel.NewEnv(
-        variables={
-            name: cel.Type(of) for name, of in _TYPES.items() if with_item or name != "item"
-        },
-        functions=[cel.FunctionDecl(_MATCHES, overloads)],
+        variables=variables,
+        functions=operators.declarations(),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
     )

@@ -23,6 +23,7 @@ _MESSAGES = {
         9: ("loop", "Loop"),
     },
     "Constant": {
+        1: ("null", "INT32"),
         2: ("boolean", "BOOL"),
         3: ("integer", "INT64"),
         4: ("unsigned", "UINT64"),
@@ -46,6 +47,7 @@ _MESSAGES = {
     },
 }
 _CONSTANT_TYPES = {
+    "null": "null",
     "boolean": "boolean",
     "integer": "number",
     "unsigned": "number",
@@ -57,8 +59,24 @@ Node = Any
 Key = tuple[str, str]  # Such as ("params", "repo").
 
 
-def root_of(checked: bytes) -> Node:
-    return _message("Checked").FromString(any_pb2.Any.FromString(checked).value).root
+def root_of(expression: bytes) -> Node:
+    packed = any_pb2.Any.FromString(expression)
+    kind = "Parsed" if packed.type_url == _PARSED else "Checked"
+    return _message(kind).FromString(packed.value).root
+
+
+def bind(name: str, value: Node, body: Node) -> Node:
+    """`cel.bind(name, value, body)`, which CEL writes as a loop over nothing."""
+    loop = {
+        "variable": "#unused",
+        "source": {"list": {}},
+        "accumulator": name,
+        "start": value,
+        "test": {"constant": {"boolean": False}},
+        "step": {"name": {"name": name}},
+        "result": body,
+    }
+    return _message("Node")(loop=loop)
 
 
 def negations_of(serialized_nodes: list[bytes]) -> bytes:

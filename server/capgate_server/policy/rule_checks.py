@@ -6,7 +6,8 @@ from typing import Any
 
 from capgate.v1 import orgs_pb2 as api
 from capgate_server.names import unknown
-from capgate_server.policy.cel import MAX_REGEX_SIZE, Condition, RegexSizeError
+from capgate_server.policy.cel import Condition
+from capgate_server.policy.cel_operators import MAX_REGEX_SIZE, RegexSizeError
 from capgate_server.policy.rules import ALLOW, ASK, DENY, HIDE, Rule
 from capgate_server.tools.parameters import types_of
 from capgate_server.tools.registry import Registry
@@ -15,6 +16,7 @@ from capgate_server.tools.tool import Action
 
 MAX_RULES = 200
 MAX_CONDITION_CHARS = 2000
+MAX_TOTAL_CHARS = 40_000  # Of conditions. The first call that they cover plans them in one go.
 MAX_MESSAGE_CHARS = 300
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -24,6 +26,9 @@ Findings = Iterator[tuple[str, str]]  # Each with its path in the org.
 def rule_problems(org: api.Org, registry: Registry) -> Findings:
     if len(org.rules) > MAX_RULES:
         yield "rules", f"an org may have {MAX_RULES}"
+        return
+    if sum(len(spec.when) for spec in org.rules) > MAX_TOTAL_CHARS:
+        yield "rules", f"their conditions may have {MAX_TOTAL_CHARS:,} characters in all"
         return
     regex_size = 0
     for index, spec in enumerate(org.rules):
@@ -113,9 +118,8 @@ def _condition_problems(
             yield unknown(kind, key, {each for keys in known for each in keys})
         elif all(map(types_of, schemas)):
             types = {each.replace("integer", "number") for s in schemas for each in types_of(s)}
-            for wanted in condition.types_wanted((name, key)):
-                if not types & wanted:
-                    yield f"{name}.{key} is of type {min(types)}, not {min(wanted)}"
+            if wrong := {kind for used, kind in condition.used_as if used == (name, key)} - types:
+                yield f"{name}.{key} is of type {min(types)}, not {min(wrong)}"
 
 
 def _names_for(variable: str, org: api.Org, registry: Registry) -> tuple[str, set[str]]:

@@ -20,7 +20,7 @@ DENY, ASK, ALLOW, HIDE = (
     api.RULE_EFFECT_ALLOW,
     api.RULE_EFFECT_HIDE,
 )
-_RULES_KEPT = 10_000  # A rule counts once for each set that it is in.
+_SIZE_KEPT = 5000  # A rule counts once for each set that it is in.
 _DENIED = "One of the org's rules forbids this call. Do not look for a way round it."
 _NOT_ALLOWED = "It is a write, and no rule allows it."
 
@@ -32,6 +32,7 @@ class Rule:
         self.spec, self.name, self.effect = spec, spec.name, spec.then
         self._scope = spec.tool, spec.action, frozenset(spec.specialists)
         self.condition = Condition(spec.when or "true", with_item=spec.then == HIDE)
+        self.size = 1 + len(spec.when) // 50  # For caches: its memory grows with its length.
 
     def covers(self, specialist_id: str, tool: str, action: str) -> bool:
         of_tool, of_action, specialists = self._scope
@@ -76,7 +77,7 @@ class _RuleSet:
     """What can be worked out once, for all the calls that the same rules cover."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self.size = len(rules)
+        self.size = sum(rule.size for rule in rules)
         self.objecting = _Group(rules, DENY, ASK)
         self.allowing = _Group(rules, ALLOW)
         self.hiding = _Group(rules, HIDE)
@@ -87,7 +88,7 @@ class _RuleSet:
         self.reads_whole_item = any(each.reads_whole("item") for each in hiding)
 
 
-@cached(LRUCache(_RULES_KEPT, lambda rule_set: rule_set.size + 1), key=tuple)
+@cached(LRUCache(_SIZE_KEPT, lambda rule_set: rule_set.size + 1), key=tuple)
 def _rule_set(rules: Sequence[Rule]) -> _RuleSet:
     return _RuleSet(rules)
 

@@ -1,0 +1,102 @@
+"""Rewrites the operators that CEL's library leaves unfit for a rule: `==`, `!=`, `in`, `matches`.
+
+CEL finds a list simply unequal to a text, so `["payroll"]` would pass a rule against `"payroll"`.
+And the library compiles a regex again at each evaluation, which can take 100 ms.
+"""
+
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from cachetools import LRUCache, cached
+
+from capgate_server.policy import cel_syntax as syntax
+from capgate_server.policy.cel_syntax import Node
+
+MAX_REGEX_SIZE = 250_000  # In RE2's instructions, each of which takes about a microsecond to make.
+_REGEX_OVERHEAD = 250  # What any regex takes to keep, beside its instructions.
+_MATCHES = "@matches"  # No rule can spell it.
+
+LEFT, RIGHT = "__left", "__right"
+_STRICT = {
+    "_==_": ("{equal}", RIGHT),
+    "_!=_": ("!{equal}", RIGHT),
+    "@in": ("{left} in {right} || {right}.exists(each, {equal})", "each"),
+    "@in constants": ("{left} in {right} || {equal}", f"{RIGHT}[0]"),
+}
+# Unlike `==`, an ordering of values of two types is an error, unless both are numbers.
+_EQUAL = "(type({a}) == type({b}) ? {a} == {b} : {unlike}{a} <= {b} && {a} >= {b})"
+_NOT_NULL = "{a} != null && {b} != null && "
+
+
+class RegexSizeError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"an org's regexes may have a compiled size of {MAX_REGEX_SIZE:,} in all; join short "
+            "ones with |, and write + and size() for a counted repeat such as {100}"
+        )
+
+
+def make_strict(comparison: Node, *, nullable: bool) -> None:
+    """Values of two types become an error, not just unequal; but for null, if `nullable`."""
+    function, (left, right) = comparison.call.function, comparison.call.arguments
+    if "null" in map(syntax.constant_type, (left, right)):
+        return
+    if function == "@in" and right.list.items and all(map(syntax.constant_type, right.list.items)):
+        function = "@in constants"
+    body = _strict(function, nullable=nullable)
+    comparison.CopyFrom(syntax.bind(LEFT, left, syntax.bind(RIGHT, right, body)))
+
+
+def precompile(matches: Node) -> int:
+    """Gives the size of the call's regex."""
+    pattern = matches.call.arguments[-1].constant
+    if not pattern.HasField("text"):
+        raise ValueError("the regex of matches should be one quoted text; join several with |")
+    matches.call.function = _MATCHES
+    return _size(_regex(pattern.text))
+
+
+def declarations() -> list[Any]:
+    """Of the functions that a rewritten condition calls."""
+    from cel_expr_python import cel  # type: ignore[import-untyped]
+
+    texts = [cel.Type.STRING, cel.Type.STRING]
+    overloads = [
+        cel.Overload(name, cel.Type.BOOL, texts, is_member=name == "method", impl=_matches)
+        for name in ("method", "function")
+    ]
+    return [cel.FunctionDecl(_MATCHES, overloads)]
+
+
+@cache
+def _strict(function: str, *, nullable: bool) -> Node:
+    from cel_expr_python import cel
+
+    form, other = _STRICT[function]
+    unlike = _NOT_NULL.format(a=LEFT, b=other) if nullable else ""
+    text = form.format(left=LEFT, right=RIGHT, equal=_EQUAL.format(a=LEFT, b=other, unlike=unlike))
+    return syntax.root_of(cel.NewEnv().compile(text, disable_check=True).serialize())
+
+
+def _matches(text: str, pattern: str) -> bool:
+    return _regex(pattern).search(text.encode()) is not None
+
+
+def _size(regex: Any) -> int:
+    return int(regex.programsize) + _REGEX_OVERHEAD
+
+
+@cached(LRUCache(10 * MAX_REGEX_SIZE, _size), key=str, lock=Lock())  # `apply` checks in a thread.
+def _regex(pattern: str) -> Any:
+    import re2  # type: ignore[import-untyped]
+
+    options = re2.Options()
+    options.never_capture, options.log_errors = True, False
+    try:
+        return re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        if cause.startswith("pattern too large"):
+            raise RegexSizeError from None
+        raise ValueError(f"invalid regular expression: {cause}") from None
