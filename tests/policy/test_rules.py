@@ -216,6 +216,8 @@ async def test_hidden_records_leave_no_count_and_no_words_of_the_providers(
             "when",
             "expression, at character 1 of its line 3",
         ),
+        (rule("deny", 'params.?query == optional.of("a")'), "when", "compare their orValue()"),
+        (rule("deny", "context[?params.query].hasValue()"), "when", "write: key in map"),
         (rule("hide", 'item.chanel == ""'), "when", 'unknown field "chanel"'),
         (rule("deny", "true" + " " * 2000), "when", "may have 2000 characters"),
         (rule("deny", tool="slak_search"), "tool", "unknown tool"),

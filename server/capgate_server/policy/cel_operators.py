@@ -1,4 +1,4 @@
-"""Rewrites the operators that CEL's library leaves unfit for a rule: `==`, `!=`, `in`, `matches`.
+"""Rewrites the operations that CEL's library leaves too lenient or too slow for a rule.
 
 CEL finds a list simply unequal to a text, so `["payroll"]` would pass a rule against `"payroll"`.
 And the library compiles a regex again at each evaluation, which can take 100 ms.
@@ -18,15 +18,23 @@ _REGEX_OVERHEAD = 250  # What any regex takes to keep, beside its instructions.
 _MATCHES = "@matches"  # No rule can spell it.
 
 LEFT, RIGHT = "__left", "__right"
+# These two are false or an error, since `in` has found nothing. Among keys or constants, one
+# element of the right type is enough, and ends the loop.
+_ALL_ALIKE = "__right.exists(each, {equal})"
+_ONE_ALIKE = "size(__right) > 0 && !__right.exists(each, !{equal})"
 _STRICT = {
     "_==_": ("{equal}", RIGHT),
     "_!=_": ("!{equal}", RIGHT),
-    "@in": ("{left} in {right} || {right}.exists(each, {equal})", "each"),
-    "@in constants": ("{left} in {right} || {equal}", f"{RIGHT}[0]"),
+    "@in": (f"__left in __right || (type(__right) == map ? {_ONE_ALIKE} : {_ALL_ALIKE})", "each"),
+    "@in constants": (f"__left in __right || {_ONE_ALIKE}", "each"),
 }
 # Unlike `==`, an ordering of values of two types is an error, unless both are numbers.
 _EQUAL = "(type({a}) == type({b}) ? {a} == {b} : {unlike}{a} <= {b} && {a} >= {b})"
 _NOT_NULL = "{a} != null && {b} != null && "
+_OPTIONALS = {"_?._", "_[?_]", "optional.of", "optional.ofNonZeroValue", "or"}
+
+MAX_MAPPED = 1000
+TOO_MANY = "too many to map"  # Looked up in an empty map, which raises an error that quotes it.
 
 
 class RegexSizeError(ValueError):
@@ -40,12 +48,23 @@ class RegexSizeError(ValueError):
 def make_strict(comparison: Node, *, nullable: bool) -> None:
     """Values of two types become an error, not just unequal; but for null, if `nullable`."""
     function, (left, right) = comparison.call.function, comparison.call.arguments
-    if "null" in map(syntax.constant_type, (left, right)):
+    calls = {left.call.function, right.call.function}
+    if "optional.none" in calls or "null" in map(syntax.constant_type, (left, right)):
         return
+    if calls & _OPTIONALS:
+        raise ValueError("optionals of two types would just be unequal, so compare their orValue()")
     if function == "@in" and right.list.items and all(map(syntax.constant_type, right.list.items)):
         function = "@in constants"
-    body = _strict(function, nullable=nullable)
+    form, other = _STRICT[function]
+    unlike = _NOT_NULL.format(a=LEFT, b=other) if nullable else ""
+    body = _parsed(form.format(equal=_EQUAL.format(a=LEFT, b=other, unlike=unlike)))
     comparison.CopyFrom(syntax.bind(LEFT, left, syntax.bind(RIGHT, right, body)))
+
+
+def bound(loop: Node) -> None:
+    """For `map` and `filter`, which copy their result at each step: 4 s for 10,000 items."""
+    body = _parsed(f'size({LEFT}) <= {MAX_MAPPED} ? {LEFT} : {{}}["{TOO_MANY}"]')
+    loop.source.CopyFrom(syntax.bind(LEFT, loop.source, body))
 
 
 def precompile(matches: Node) -> int:
@@ -70,12 +89,9 @@ def declarations() -> list[Any]:
 
 
 @cache
-def _strict(function: str, *, nullable: bool) -> Node:
+def _parsed(text: str) -> Node:
     from cel_expr_python import cel
 
-    form, other = _STRICT[function]
-    unlike = _NOT_NULL.format(a=LEFT, b=other) if nullable else ""
-    text = form.format(left=LEFT, right=RIGHT, equal=_EQUAL.format(a=LEFT, b=other, unlike=unlike))
     return syntax.root_of(cel.NewEnv().compile(text, disable_check=True).serialize())
 
 
