@@ -3,11 +3,11 @@
 import json
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack
 
 import yaml
 from pydantic import (
@@ -54,6 +54,13 @@ Place = tuple[int, int]
 
 class DocumentError(Exception):
     """Its text has one line for each problem: `file:line:column: path: cause`."""
+
+
+class _Options(TypedDict, total=False):
+    literals: bool  # Unquoted numbers and booleans are read as JSON would; `007` and `no` are not.
+    max_values: int
+    code_key: str  # Its value is an expression, of which YAML must take no tag or comment.
+    nulls_under: Collection[str]  # The keys whose values are JSON, where null is not absent.
 
 
 def _until_enough_problems(
@@ -112,51 +119,30 @@ def path_of(steps: Sequence[str | int]) -> str:
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
 
 
-def read_document(
-    path: Path, *, literals: bool = False, max_values: int = MAX_VALUES, code_key: str = ""
-) -> Document:
+def read_document(path: Path, **options: Unpack[_Options]) -> Document:
     try:
         with path.open("rb") as file:
-            return parse_document(
-                file.read(MAX_BYTES + 1),
-                str(path),
-                literals=literals,
-                max_values=max_values,
-                code_key=code_key,
-            )
+            return parse_document(file.read(MAX_BYTES + 1), str(path), **options)
     except OSError as error:
         raise DocumentError(f"{path}: {error.strerror}") from None
 
 
-def parse_document(
-    content: bytes,
-    name: str,
-    *,
-    literals: bool = False,
-    max_values: int = MAX_VALUES,
-    code_key: str = "",
-) -> Document:
-    """Parse one document, in which a key with no value counts as absent.
-
-    Every scalar stays text. With `literals`, unquoted ones that JSON would read as a number or a
-    boolean become one; `007`, `no` and dates stay text even then. The value of a
-    `code_key` is an expression, of which YAML must take no part for a tag or a comment.
-    """
+def parse_document(content: bytes, name: str, **options: Unpack[_Options]) -> Document:
+    """Parse one document. By default, a scalar stays text and a key with no value is absent."""
     if len(content) > MAX_BYTES:
         raise DocumentError(f"{name}: the file is over {MAX_BYTES >> 20} MiB")
     if content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         content = _JSON_ESCAPE.sub(_as_yaml_escape, content)
-    builder = _Builder(
-        name, yaml.parse(content, yaml.CBaseLoader), literals, max_values, content, code_key
-    )
+    builder = _Builder(name, content, yaml.parse(content, yaml.CBaseLoader), **options)
     try:
         return Document(name, builder.document(), builder.places)
     except yaml.MarkedYAMLError as error:
         cause = " ".join(filter(None, [error.problem, error.context]))
         place = _place(error.problem_mark)
         cause = cause.replace(_NO_TOKEN, f"unexpected character; {_advice(content, place)}")
-        if code_key and re.search(rf"\b{code_key}: +[^\s'>|]", _text_at(content, place)):
-            cause = f"YAML cannot read this as it stands; {_quoting(code_key)}"
+        key = builder.code_key
+        if key and re.search(rf"\b{key}: +[^\s'>|]", _text_at(content, place)):
+            cause = f"YAML cannot read this as it stands; {_quoting(key)}"
         raise DocumentError(_line(name, place, cause + _excerpt(content, place))) from None
     except yaml.reader.ReaderError as error:
         cause = f"{error.reason} at byte {error.position}; save the file as UTF-8"
@@ -170,11 +156,12 @@ class _Builder:
     """Builds values from parser events, since PyYAML's loaders lose places and repeated keys."""
 
     name: str
-    events: Iterator[yaml.Event]
-    literals: bool
-    max_values: int
     content: bytes
-    code_key: str
+    events: Iterator[yaml.Event]
+    literals: bool = False
+    max_values: int = MAX_VALUES
+    code_key: str = ""
+    nulls_under: Collection[str] = ()
     places: dict[str, Place] = field(default_factory=lambda: {"": (1, 1)})
     anchors: dict[str | None, tuple[Any, int, int, int]] = field(default_factory=dict)
     values: int = 0
@@ -239,7 +226,8 @@ class _Builder:
         if all(isinstance(each, dict) for each in merged):
             del pairs["<<"]
             pairs = {k: v for each in [*reversed(merged), pairs] for k, v in each.items()}
-        return {key: value for key, value in pairs.items() if value is not None}
+        keeps_nulls = any(key in steps for key in self.nulls_under)
+        return {key: value for key, value in pairs.items() if keeps_nulls or value is not None}
 
     def scalar(self, event: yaml.ScalarEvent) -> Any:
         unquoted = event.implicit[0]

@@ -73,11 +73,27 @@ def test_a_case_that_fails_or_makes_no_sense_gets_a_line(check, case, line):
 
 def test_an_id_without_its_name_fails_closed_as_in_a_real_thread(check):
     orgs = RECIPES + """      - {name: no-cy, when: 'item.user == "cy"', then: hide}\n"""
-    named, unnamed = (HIT % f"{{channel_id: C0HELP, user_id: U0BO{m}}}" for m in (", user: bo", ""))
+    named, unnamed = (
+        HIT % f"{{channel_id: C0HELP, user_id: U0BO{m}}}" for m in (", user: bo", ", user: ")
+    )
 
     result = check(orgs, f"cases:\n- {named.replace('hidden', 'shown')}\n- {unnamed}\n")
 
     assert result.out == "2 passed, 0 failed.\n"
+
+
+@pytest.mark.parametrize(
+    ("context", "outcome"),
+    [
+        ("{}", "allowed"),
+        ("{team: {}}", "allowed"),
+        ("{team: {lead: null}}", "held"),
+        ("{role: }", "held"),
+    ],
+)
+def test_a_null_claim_is_present_as_it_is_in_a_token(check, context, outcome):
+    orgs = RULED % "'!has(context.role) && !(has(context.team) && has(context.team.lead))'"
+    assert check(orgs, f"cases: [{CALL % f'context: {context}, expect: {outcome}'}]").code == 0
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

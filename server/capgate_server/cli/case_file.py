@@ -64,7 +64,7 @@ class _CaseError(Exception):
 
 def run(path: Path, orgs: Sequence[Org], registry: Registry) -> tuple[int, list[str]]:
     """How many cases pass, and a line for each of the others."""
-    document = read_document(path, literals=True)
+    document = read_document(path, literals=True, nulls_under=("params", "context", "item"))
     cases = document.validate(_File).cases
     by_id = {org.id: org for org in orgs}
     rules = {org.id: [Rule(spec) for spec in org.rules] for org in orgs}
@@ -157,6 +157,7 @@ def _item(given: Mapping[str, Any], action: Action) -> Mapping[str, Any]:
     if action.write or not action.fields:
         raise _CaseError("item", "this action returns nothing that a rule could hide")
     is_message = action.fields == MESSAGE_FIELDS
+    given = {name: value for name, value in given.items() if value is not None}
     for name, value in given.items():
         _known(f"item.{name}", name, action.fields, "field")
         if is_message and not isinstance(value, str):
