@@ -149,6 +149,34 @@ async def test_explain_promises_nothing_past_a_closed_gate_and_hides_nothing_of_
     assert shown.endswith("gate is open:\nThe rule mine lets the call go without approval.\n")
 
 
+async def test_explain_takes_the_tools_that_the_run_has_read(capgate):
+    file = (
+        RULED % "'true'" + """  - {name: mute, when: '"slack_thread" in run.tools', then: deny}\n"""
+    )
+    await capgate("apply -", stdin=file.encode())
+    explain = "explain org-1 support slack_post --has-read slack_search"
+
+    assert "rule mine would allow" in (await capgate(explain)).out
+    assert "rule mute denies" in (await capgate(f"{explain} --has-read slack_thread")).out
+    assert 'unknown tool "mail"' in (await capgate(f"{explain} --has-read mail")).err.lower()
+
+
+@pytest.mark.parametrize(
+    ("scope", "when", "empty"),
+    [
+        ("tool: gitea, action: search", 'has(item.text) && item.text.contains("a")', "null"),
+        ("tool: gitea, action: search", 'item.?text.orValue("").contains("a")', "null"),
+        ("specialists: [support]", "has(item.thread_ts)", '""'),
+        ("specialists: [support]", "has(item.user)", None),
+        ("specialists: [support, engineer]", "has(item.thread_ts)", None),
+    ],
+)
+def test_asking_for_a_field_that_is_never_absent_gets_a_warning(check, scope, when, empty):
+    warning = check(RECIPES + f"      - {{name: a, {scope}, when: '{when}', then: hide}}\n").err
+
+    assert warning.endswith(f"gives none, it is {empty}\n") if empty else warning == ""
+
+
 async def test_apply_places_refusals_and_warnings_and_get_gives_the_rules_back(capgate):
     refused = await capgate("apply -", stdin=(RULED % "params.txt == 'a'").encode())
     assert refused.err.startswith('<stdin>:10:5: orgs[0].rules[0].when: unknown parameter "txt"')
@@ -180,8 +208,9 @@ async def test_explain_the_audit_and_an_approval_name_the_rule(capgate, environm
     assert "rule mine would allow" in (await capgate(explain, hello, "--untrusted")).out
     denied = await capgate(explain, bah)
     assert (denied.code, "rule rude denies" in denied.out) == (1, True)
-    for bad in ("[1]", '{"a": NaN}', '{"a": 1e999}', f'{{"a": "{"x" * 2048}"}}'):
-        assert (await capgate("token org-1 support --context", bad)).code == 2
+    for value in ("NaN", "1e999", f"[{2**53 + 1}]", f'"{"x" * 2048}"'):
+        assert (await capgate("token org-1 support --context", f'{{"a": {value}}}')).code == 2
+    assert (await capgate("token org-1 support --context [1]")).code == 2
 
     async def post(options="", *, search=False):
         environment(CAPGATE_TOKEN=(await capgate(f"token org-1 support {who} {options}")).out)

@@ -104,6 +104,10 @@ def test_values_of_two_types_are_never_just_unequal(a, b, form, name):
         ("params.a in run.tools", ["gitea"], None),
         ('"x" in params.a', {"y": 1}, False),
         ("params.a != null", [], True),
+        ('params.a != null && params.a == "x"', None, False),
+        ("type(params.a) in [int, double]", 2, True),
+        ("type(params.a) in [int, double]", 2.5, True),
+        ("type(params.a) in [int, double]", "2", False),
         ("params.a == 2u", 2.0, True),
         ("[1].all(each, params.a in [each + 1, each + 2])", 3, True),
     ],
@@ -117,7 +121,7 @@ def test_comparisons_with_constants_and_variables_are_as_strict(when, value, exp
 @pytest.mark.parametrize(
     ("when", "cause"),
     [
-        ("params.many.all(each, true)", "its loops take over 10,000 steps"),
+        ("params.many.all(each, true)", "its loops reach 10,000 steps"),
         ("params.many.filter(each, true) == []", "map or filter is given over 1,000 items"),
         ("params.many.map(each, 1) == []", "map or filter is given over 1,000 items"),
         ("params.inner.secret > 1", "a key is absent"),
@@ -126,7 +130,7 @@ def test_comparisons_with_constants_and_variables_are_as_strict(when, value, exp
     ],
 )
 def test_a_failure_names_its_cause_and_quotes_nothing(when, cause):
-    variables = {"params": {"many": [0] * 10_001, "inner": {"a": 1}}}
+    variables = {"params": {"many": [0] * 10_000, "inner": {"a": 1}}}
 
     assert Condition(when, with_item=False).failure(variables) == cause
 

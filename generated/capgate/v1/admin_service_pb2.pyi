@@ -1274,6 +1274,7 @@ class ExplainRequest(_message.Message):
     PARAMS_FIELD_NUMBER: _builtins.int
     UNTRUSTED_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    RUN_TOOLS_FIELD_NUMBER: _builtins.int
     org_id: _builtins.str
     """The org's id."""
     specialist_id: _builtins.str
@@ -1296,6 +1297,10 @@ class ExplainRequest(_message.Message):
     def context(self) -> _struct_pb2.Struct:
         """The runner token's `context` claim."""
 
+    @_builtins.property
+    def run_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools that have returned something untrusted to the run. Any of them implies `untrusted`."""
+
     def __init__(
         self,
         *,
@@ -1308,10 +1313,11 @@ class ExplainRequest(_message.Message):
         params: _struct_pb2.Struct | None = ...,
         untrusted: _builtins.bool = ...,
         context: _struct_pb2.Struct | None = ...,
+        run_tools: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "params", b"params"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "allowed_tools", b"allowed_tools", "context", b"context", "org_id", b"org_id", "params", b"params", "specialist_id", b"specialist_id", "tool", b"tool", "untrusted", b"untrusted", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "allowed_tools", b"allowed_tools", "context", b"context", "org_id", b"org_id", "params", b"params", "run_tools", b"run_tools", "specialist_id", b"specialist_id", "tool", b"tool", "untrusted", b"untrusted", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

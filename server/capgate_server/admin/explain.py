@@ -32,6 +32,8 @@ async def explain(op: Operation, request: api.ExplainRequest) -> api.ExplainResp
             f"action: {unknown('action', request.action, (each.name for each in tool.actions))}"
         )
         raise RpcError(StatusCode.NOT_FOUND, message)
+    for name in request.run_tools:
+        op.tool(name)
     try:
         allowed = parse_allowed_tools(request.allowed_tools) if request.allowed_tools else None
     except ValueError as error:
@@ -124,7 +126,7 @@ def _add_verdict(
             response.warnings.append(
                 f"These rules depend on the arguments, so give --params: {names}"
             )
-    verdict = call.decide(run_tools=())
+    verdict = call.decide(sorted(set(request.run_tools)))
     response.effect, response.rule = verdict.effect, verdict.rule
     response.reason = verdict.failure or verdict.reason
     response.needs_approval = verdict.needs_approval

@@ -19,10 +19,8 @@ from capgate_server.store.access import Access
 from capgate_server.store.orgs import account_of
 from capgate_server.tools.parameters import arguments_in
 from capgate_server.tools.registry import Registry
-from capgate_server.tools.results import MESSAGE_FIELDS
+from capgate_server.tools.results import MESSAGE_FIELDS, NAME_IDS
 from capgate_server.tools.tool import Action
-
-_IDS = {"channel": "channel_id", "user": "user_id", "real_name": "user_id"}
 
 _Outcome = Literal["allowed", "held", "denied", "closed", "hidden", "shown"]
 
@@ -165,7 +163,7 @@ def _item(given: Mapping[str, Any], action: Action) -> Mapping[str, Any]:
     if not is_message:
         return dict.fromkeys(action.fields) | dict(given)
     # As when Slack gives an id without its name.
-    return {name: "" for name in action.fields if _IDS.get(name) not in given} | dict(given)
+    return {name: "" for name in action.fields if NAME_IDS.get(name) not in given} | dict(given)
 
 
 def _known(key: str, name: str, known: Collection[str], kind: str = "") -> str:

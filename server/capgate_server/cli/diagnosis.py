@@ -70,6 +70,10 @@ def explain(
     ] = None,
     context: RunContext = None,
     untrusted: Untrusted = False,
+    has_read: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TOOL", help="The run has read from this tool. Repeat it for others."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show each gate of a call, and the rule that decides it.
@@ -89,6 +93,7 @@ def explain(
         allowed_tools=allowed_tools or "",
         params=object_in(params, "--params") if params else None,
         untrusted=untrusted,
+        run_tools=has_read,
     )
     if context:
         request.context.update(context_in(context))
@@ -173,7 +178,7 @@ def _show_verdict(reply: api.ExplainResponse) -> None:
     if reply.needs_approval:
         say(f"A call would wait for a person. {reply.reason}")
     elif reply.effect == RULE_EFFECT_DENY:
-        say(f"The rule {reply.rule} denies the call: {reply.reason}")
+        say(f"The rule {reply.rule} denies the call. {reply.reason}")
     elif reply.rule:
         say(f"The rule {reply.rule} lets the call go without approval.")
     if reply.hiding_rules:

@@ -93,6 +93,8 @@ def object_in(text: str, name: str) -> Struct:
 
 def context_in(text: str) -> dict[str, Any]:
     context: dict[str, Any] = json_form(object_in(text, "--context"))
+    if context != json.loads(text):  # A Struct has only doubles.
+        raise typer.BadParameter("a number would lose digits, so quote it.", param_hint="--context")
     if len(json.dumps(context)) > MAX_CONTEXT_CHARS:
         raise typer.BadParameter(
             f"it may have {MAX_CONTEXT_CHARS} characters.", param_hint="--context"

@@ -32,7 +32,7 @@ _UNREADABLE = {
 }
 # CEL's own words are not passed on, since they can quote a value.
 _CAUSES = {
-    "INTERNAL: Iteration budget": "its loops take over 10,000 steps",
+    "INTERNAL: Iteration budget": "its loops reach 10,000 steps",
     f'NOT_FOUND: Key not found in map : "{operators.TOO_MANY}"': (
         f"map or filter is given over {operators.MAX_MAPPED:,} items"
     ),
@@ -127,8 +127,8 @@ class Condition:
                 raise operators.RegexSizeError
         elif node.loop.start.HasField("list") and node.loop.step.HasField("call"):
             operators.bound(node.loop)
-        elif function == "_[?_]" and not syntax.constant_type(node.call.arguments[1]):
-            raise ValueError("a key of the wrong type would pass [?key], so write: key in map")
+        elif function == "_[?_]" and syntax.constant_type(node.call.arguments[1]) != "string":
+            raise ValueError("a wrong type would pass [?key], so ask size(list) or key in map")
         elif function in _EQUALITIES and not syntax.key(node):
             names = {each.name.name for each in syntax.nodes(node)} - {""}
             if not names <= {*_SCALARS, "run.tools"}:  # Else the compiler has checked the types.

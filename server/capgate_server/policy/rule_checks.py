@@ -11,7 +11,7 @@ from capgate_server.policy.cel_operators import MAX_REGEX_SIZE, RegexSizeError
 from capgate_server.policy.rules import ALLOW, ASK, DENY, HIDE, Rule
 from capgate_server.tools.parameters import types_of
 from capgate_server.tools.registry import Registry
-from capgate_server.tools.results import MESSAGE_FIELDS
+from capgate_server.tools.results import MESSAGE_FIELDS, NAME_IDS
 from capgate_server.tools.tool import Action
 
 MAX_RULES = 200
@@ -67,6 +67,14 @@ def rule_warnings(org: api.Org, registry: Registry) -> Findings:
                     f"rules[{index}].when",
                     f"it holds whenever {name}.{key} is absent, as it may be in {lacking[0]}; "
                     f"if that is not meant, ask has({name}.{key}) first",
+                )
+        for name, key in sorted(rule.condition.tested):
+            empties = {_empty_value(action, key) for action in covered.values()}
+            if name == "item" and empties and None not in empties:
+                yield (
+                    f"rules[{index}].when",
+                    f"item.{key} is never absent, so has() and ? tell nothing; "
+                    f"where the provider gives none, it is {min(filter(None, empties))}",
                 )
         if rule.effect == HIDE and (others := _uncovered(rule.spec, org, registry)):
             yield (
@@ -157,6 +165,13 @@ def _always_has(action: Action, name: str, key: str) -> bool:
     return key in action.parameters.schema.get("required", ()) or (
         isinstance(rule, dict) and "default" in rule
     )
+
+
+def _empty_value(action: Action, field: str) -> str | None:
+    """In CEL, what stands for a field that the provider left out. None if it is then absent."""
+    if action.fields == MESSAGE_FIELDS:
+        return '""' if field in action.fields and field not in NAME_IDS else None
+    return "null" if field in action.fields else None
 
 
 def _uncovered(spec: api.Rule, org: api.Org, registry: Registry) -> list[str]:

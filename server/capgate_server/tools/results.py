@@ -42,6 +42,7 @@ MESSAGE_FIELDS = (
     "thread_ts",
     "permalink",
 )
+NAME_IDS = {"channel": "channel_id", "user": "user_id", "real_name": "user_id"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
