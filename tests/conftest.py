@@ -1,6 +1,7 @@
 """Real parts for every test: PostgreSQL, the stand-in Nango on a socket, and the gateway itself."""
 
 import os
+import signal
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -40,6 +41,10 @@ def pytest_configure(config):
     # A developer's own settings must never point a test at a real Nango or database.
     for name in [name for name in os.environ if name.startswith(("CAPGATE_", "NANGO_", "OTEL_"))]:
         del os.environ[name]
+    # Under nohup or `&` these are ignored, and so they would be in each process that a test stops.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)
