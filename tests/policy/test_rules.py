@@ -192,6 +192,10 @@ async def test_hidden_records_leave_no_count_and_no_words_of_the_providers(
         (rule("deny", 'item.text == ""'), "when", "only a rule that hides has an item"),
         (rule("deny", '"slak_search" in run.tools'), "when", 'did you mean "slack_search"?'),
         (rule("deny", 'call.tool != "mail"'), "when", 'unknown tool "mail"'),
+        (rule("deny", 'run.tools.exists(t, t == "mail")'), "when", 'unknown tool "mail"'),
+        (rule("deny", 'run.tools.all(t, t in ["mail"])'), "when", 'unknown tool "mail"'),
+        (rule("deny", '["mail"].exists(t, t in run.tools)'), "when", 'unknown tool "mail"'),
+        (rule("deny", '["find"].all(a, call.action != a)'), "when", 'unknown action "find"'),
         (rule("deny", '"find" == call.action'), "when", 'unknown action "find"'),
         (rule("ask", 'caller.specialist in ["support", "sales"]'), "when", 'specialist "sales"'),
         (rule("hide", tool="slack_post"), "then", "only a read's result can be hidden"),
@@ -233,6 +237,18 @@ async def test_apply_refuses_a_rule_that_could_not_work(gateway, spec, path, cau
         await gateway.apply(with_rules(org(), spec))
     assert f"orgs[0].rules[0].{path}: " in refused.value.details()
     assert cause in refused.value.details()
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        'run.tools.exists(t, t == "slack_search") && context.teams.exists(t, t == "sales")',
+        'run.tools.exists(t, context.teams.exists(t, t == "sales"))',
+        '["slack_"].exists(start, run.tools.exists(t, t.startsWith(start)))',
+    ],
+)
+async def test_a_loops_text_is_not_taken_for_a_tool_unless_compared_with_one(gateway, when):
+    assert await gateway.apply(with_rules(org(), rule("deny", when)))
 
 
 @pytest.mark.parametrize(

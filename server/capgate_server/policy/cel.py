@@ -23,7 +23,6 @@ _SCALARS = {
 _TYPES = _SCALARS | {"run.tools": "list<string>"} | dict.fromkeys(syntax.MAPS, "map<string, dyn>")
 _RESERVED = {operators.LEFT, operators.RIGHT, *(name.partition(".")[0] for name in _TYPES)}
 _NAMING = ("call.tool", "call.action", "caller.specialist", "run.tools")
-_EQUALITIES = ("_==_", "_!=_", "@in")
 _ORDERINGS = ("_<_", "_<=_", "_>_", "_>=_")
 _STRING_METHODS = ("contains", "startsWith", "endsWith", "matches", "lowerAscii", "upperAscii")
 _UNREADABLE = {
@@ -55,12 +54,12 @@ class Condition:
         self.variables: set[str] = set()
         self.keys: set[Key] = set()
         self.tested: set[Key] = set()  # Those whose presence it asks about.
-        self.names: set[tuple[str, str]] = set()  # Such as ("call.tool", "gitea").
         self.used_as: set[tuple[Key, str]] = set()  # Each with a JSON type.
         self.regex_size = 0
         self._whole_uses = Counter[str]()  # Of each variable, but for those that name a key.
         try:
             root = syntax.root_of(_checked(text, with_item=with_item))
+            self.names = _names(root)
             self._note_use(root, "boolean")
             nodes = list(syntax.nodes(root))
             for node in nodes:
@@ -107,13 +106,10 @@ class Condition:
                 self.tested.add(key)
         elif call.function in _STRING_METHODS:
             self._note_use(call.target, "string")
-        elif call.function in _EQUALITIES + _ORDERINGS:
+        elif call.function in syntax.EQUALITIES + _ORDERINGS:
             for one, other in (call.arguments, call.arguments[::-1]):
                 for constant in other.list.items if call.function == "@in" else [other]:
                     self._note_use(one, syntax.constant_type(constant))
-                if call.function in _EQUALITIES and (variable := one.name.name) in _NAMING:
-                    texts = (each.constant.text for each in (other, *other.list.items))
-                    self.names |= {(variable, text) for text in texts if text}
 
     def _note_use(self, node: Node, kind: str | None) -> None:
         if kind and kind != "null" and (key := syntax.value_key(node)):
@@ -129,7 +125,7 @@ class Condition:
             operators.bound(node.loop)
         elif function == "_[?_]" and syntax.constant_type(node.call.arguments[1]) != "string":
             raise ValueError("a wrong type would pass [?key], so ask size(list) or key in map")
-        elif function in _EQUALITIES and not syntax.key(node):
+        elif function in syntax.EQUALITIES and not syntax.key(node):
             names = {each.name.name for each in syntax.nodes(node)} - {""}
             if not names <= {*_SCALARS, "run.tools"}:  # Else the compiler has checked the types.
                 # A record's null is how a provider says "none". A claim's is no value to trust.
@@ -191,6 +187,16 @@ def _checked(text: str, *, with_item: bool) -> bytes:
     if (result := checked.return_type().name()) not in ("BOOL", "DYN"):
         raise ValueError(f"should be true or false, not {result.lower()}")
     return bytes(checked.serialize())
+
+
+def _names(root: Node) -> set[tuple[str, str]]:
+    """The tools, actions and specialists that it names, such as ("call.tool", "gitea")."""
+    return {
+        (one.name.name, each.constant.text)
+        for one, other in syntax.equated(root, {})
+        for each in (other, *other.list.items)
+        if one.name.name in _NAMING and each.constant.text
+    }
 
 
 def _expression(conditions: Sequence[Condition]) -> Any:

@@ -1,12 +1,13 @@
 """Reads and writes CEL's syntax tree, which the library gives and takes only as bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, text_format
 
 MAPS = ("params", "context", "item")
+EQUALITIES = ("_==_", "_!=_", "@in")
 
 _PARSED = "type.googleapis.com/cel.expr.ParsedExpr"
 # The fields of the messages in cel.expr that are used here, by their numbers. Others pass through.
@@ -88,13 +89,21 @@ def negations_of(serialized_nodes: list[bytes]) -> bytes:
     return any_pb2.Any(type_url=_PARSED, value=parsed.SerializeToString()).SerializeToString()
 
 
-def nodes(message: Any) -> Iterator[Node]:
-    if message.DESCRIPTOR.name == "Node":
-        yield message
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in value if field.is_repeated else [value]:
-                yield from nodes(inner)
+def nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for child in _children(node):
+        yield from nodes(child)
+
+
+def equated(node: Node, sources: Mapping[str, Node]) -> Iterator[tuple[Node, Node]]:
+    """The operands of each equality, both ways round. A loop's variable stands for its source."""
+    if node.call.function in EQUALITIES:
+        left, right = (sources.get(each.name.name, each) for each in node.call.arguments)
+        yield from ((left, right), (right, left))
+    if node.HasField("loop"):
+        sources = {**sources, node.loop.variable: node.loop.source}
+    for child in _children(node):
+        yield from equated(child, sources)
 
 
 def key(node: Node) -> Key | None:
@@ -122,6 +131,13 @@ def is_test(node: Node) -> bool:
 def constant_type(node: Node) -> str | None:
     """By JSON's name for it."""
     return next((_CONSTANT_TYPES[field.name] for field, _ in node.constant.ListFields()), None)
+
+
+def _children(message: Any) -> Iterator[Node]:
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in value if field.is_repeated else [value]:
+                yield from [inner] if field.message_type.name == "Node" else _children(inner)
 
 
 @cache
